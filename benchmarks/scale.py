@@ -108,10 +108,10 @@ def features():
             f"{millions}M rows, {millions * 10**5:,} absorbed levels",
             linear(formula=f"{terms} | t"),
             rows,
-            use=millions == 1,  # scoring a million levels needs a larger JVM
+            use=True,
         )
     descent = ps.GradientDescentRegression(formula=f"{terms} + t", regParam=1)
-    report("4M rows, a million levels", descent, raw(4 * 10**6, 10**6))
+    report("4M rows, a million levels", descent, raw(4 * 10**6, 10**6), use=True)
 
 
 def groups():

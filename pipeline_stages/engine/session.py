@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 def setting(spark: SparkSession, name: str) -> str:
     """In lower case. Empty if it is not set, or if the platform keeps it to itself."""
     try:
-        return str(spark.conf.get(name, "")).lower()
+        return (spark.conf.get(name, None) or "").lower()
     except PySparkException:
         return ""
 

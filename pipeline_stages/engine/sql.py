@@ -8,12 +8,17 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from pyspark.sql import Column, DataFrame, Window
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
 
 from ..design import expressions
 from ..design.variables import FLAG, TEXT, Variable
+from ..numerics.linalg.matrices import Array
+from .session import server_version
 
 LARGEST_EXACT = 2**53  # whole number in a double
 SHORT_ARRAY = 32  # a longer one is quicker to parse as one string
@@ -49,6 +54,27 @@ def texts(values: Sequence[str]) -> str:
         mark for n in itertools.count() if (mark := f",{n}:" if n else ",") not in whole
     )
     return f"split({text(separator.join(values))}, '{separator}')"
+
+
+def literal(items: Array | Sequence[str]) -> str:
+    if isinstance(items, np.ndarray):
+        return numbers(items.tolist(), "double" if items.dtype == float else "int")
+    return texts(items)
+
+
+def subquery(spark: SparkSession, items: Array | Sequence[str]) -> Column:
+    """A constant array that reaches the tasks as one run of bytes."""
+    if server_version(spark) < (4, 0):  # where only SQL text can hold a subquery
+        return F.expr(f"(SELECT {literal(items)} FROM VALUES (1))")
+    flat = pa.array(items)
+    kind = T.ArrayType(from_arrow_type(flat.type), containsNull=False)
+    one_row = pa.table({"items": pa.ListArray.from_arrays([0, len(flat)], flat)})
+    return spark.createDataFrame(one_row, T.StructType().add("items", kind, False)).scalar()
+
+
+def in_own_method(value: str) -> str:
+    """Where Spark fuses steps into one method, a value gets its own only if it occurs twice."""
+    return f"least({value}, {value})"
 
 
 def total(terms: Sequence[str]) -> str:

@@ -36,7 +36,7 @@ def worker_has_package(batches):
     yield pyarrow.record_batch([[bool(importlib.util.find_spec("pipeline_stages"))]], ["has"])
 
 assert not spark.range(1).mapInArrow(worker_has_package, "has boolean").first().has
-ps.engine.scoring.pieces.MAX_SQL_TERMS = 0
+ps.engine.scoring.vectors.MAX_SQL_TERMS, ps.engine.scoring.vectors.COMPILES_LOOPS = 0, (99, 0)
 ps.engine.passes.stores.DRIVER_BYTES = 2**12
 df = df.selectExpr("*", "array(a, b) AS features", "2 * a AS twice")
 for stage in (

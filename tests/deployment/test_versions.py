@@ -72,7 +72,7 @@ import numpy as np
 from pyspark.sql import SparkSession
 import pipeline_stages as ps
 
-ps.engine.scoring.pieces.MAX_SQL_TERMS = 0
+ps.engine.scoring.vectors.MAX_SQL_TERMS, ps.engine.scoring.vectors.COMPILES_LOOPS = 0, (99, 0)
 df = SparkSession.builder.getOrCreate().range(0, 900, 1, 3).selectExpr(
     "array(sin(id), cos(id)) AS v", "string(id % 3) AS t", "id % 2 AS g", "int(id % 7 < 3) AS y"
 )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -12,17 +14,25 @@ from pipeline_stages import (
     NormalEquationRegression,
 )
 from pipeline_stages.design.labels import Label, check_same_features
-from pipeline_stages.engine.scoring import margins, pieces
+from pipeline_stages.engine.scoring import layers, margins, pieces
+from pipeline_stages.engine.scoring import vectors as vectors_module
 
 pytestmark = pytest.mark.contract
 
 
-@pytest.fixture(params=["fused", "sql", "udf"])
+OLDER_SPARK = (vectors_module, "COMPILES_LOOPS", (99, 0))
+WAYS = {
+    "default": [],
+    "subqueries": [(layers, "MOST_LITERAL_ITEMS", 1)],
+    "written out": [OLDER_SPARK, (margins, "MAX_FUSED_TERMS", 0)],
+    "udf": [OLDER_SPARK, (vectors_module, "MAX_SQL_TERMS", 0), (pieces, "MOST_WRITTEN_TERMS", 0)],
+}
+
+
+@pytest.fixture(params=WAYS)
 def either_way(request, monkeypatch):
-    if request.param == "sql":
-        monkeypatch.setattr(margins, "MAX_FUSED_TERMS", 0)
-    if request.param == "udf":
-        monkeypatch.setattr(pieces, "MAX_SQL_TERMS", 0)
+    for change in WAYS[request.param]:
+        monkeypatch.setattr(*change)
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +62,28 @@ def test_one_predictor_scores_dense_and_sparse_rows(spark, either_way):
     model = NormalEquationRegression().fit(df)
     expected = x @ model.coefficients + model.intercept
     assert_allclose(values(model.transform(df), "prediction"), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_levels_score_as_they_do_one_row_at_a_time(spark, either_way, classes):
+    level = "concat('é', id % 20) AS t"
+    df = spark.range(600).selectExpr(level, "sin(id) AS x", "hash(id) % 2 + 1 AS y")
+    stage = GradientDescentLogisticRegression if classes else NormalEquationRegression
+    model = stage(formula="y ~ x * t", regParam=0.01, unseenLevels="average").fit(df)
+    new = spark.createDataFrame([(f"é{k}", k / 9) for k in range(23)], ["t", "x"])
+    for row in model.transform(new).collect():
+        found, expected = (
+            (row.rawPrediction, model.predictRaw) if classes else (row.prediction, model.predict)
+        )
+        assert_allclose(found, expected(row), atol=1e-12)
+
+
+def test_a_large_table_of_slopes_is_never_a_column(spark, monkeypatch, capsys):
+    """Outside Spark's fused code, such a column would be copied into every row."""
+    monkeypatch.setattr(layers, "MOST_LITERAL_ITEMS", 1)
+    df = frame(spark, *problem(50, 6))
+    NormalEquationRegression().fit(df).transform(df).explain()
+    assert not re.search(r"\[id=#\d+\] AS ", capsys.readouterr().out)
 
 
 def test_a_frame_joined_with_itself_is_fitted_and_scored(spark):

@@ -35,7 +35,10 @@ def fit_groups(source: Source, own: GroupSolver, storage: str) -> tuple[DataFram
 
     The groups are those of the source's `roles.others`.
     """
-    spark, aliases = source.df.sparkSession, [source.alias(name) for name in source.roles.others]
+    spark, aliases = (
+        source.df.sparkSession,
+        [source.names.alias(name) for name in source.roles.others],
+    )
     kinds = [source.schema.field(name, "groupCols").dataType for name in source.roles.others]
     names = group_names(len(aliases))
     rows = sql.with_key(source.selected.repartition(*aliases), GROUP, [*map(F.col, aliases)], kinds)

@@ -15,7 +15,7 @@ from .. import sql
 from ..read.columns import Schema
 from ..scoring.layers import Layers
 from ..scoring.margins import REMEDY, Predictor, Reading, settled
-from ..scoring.pieces import list_fields, wrong_length
+from ..scoring.vectors import Fields
 from .fitting import group_names
 from .solver import FITTED
 
@@ -94,7 +94,7 @@ class GroupReading(Reading):
                 f"transform(sequence(0, {classes - 1}), class -> if({place} < 0, "
                 f"double('-inf'), {own}))"
             )
-        margin = layers.add_once(margin)
+        (margin,) = layers.add_once(margin)
         is_valid = is_finite(f"array_max({margin})" if classes else margin)
 
         errors = {}
@@ -149,13 +149,12 @@ class GroupReading(Reading):
         encoding, effects = self.predictor.encoding, self.model["effects"]
         if encoding.is_list(term):
             variable = encoding.variables[term.variables[0]]
-            size, indices, values = list_fields(self.layers.alias(variable.name), variable.kind)
+            size, indices, values = vector = Fields.of(self.layers, variable)
             products = (
                 f"transform({values}, (v, at) -> v * get({effects}, {start} + if({size} < 0, "
                 f"at, get({indices}, at))))"
             )
-            is_wrong, error = wrong_length(variable, size, values)
-            return f"if({is_wrong}, {error}, aggregate({products}, 0D, (a, b) -> a + b))"
+            return vector.checked(variable, f"aggregate({products}, 0D, (a, b) -> a + b)")
         index = "0"
         for at in encoding.categories_of(term):
             index = f"({index}) * (size({self.known[at]}) + 1) + {self.codes[at]}"

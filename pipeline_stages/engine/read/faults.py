@@ -42,7 +42,7 @@ def refusal(message: str, source: Source, layout: Layout) -> ValueError:
         return ValueError(message)
     position = int(message.removeprefix(TOO_MANY_LEVELS))
     use, variable = list(source.categories.items())[position]
-    estimate = F.approx_count_distinct(F.expr(source.level_sql(variable)), 0.01)
+    estimate = F.approx_count_distinct(F.expr(source.names.level(variable)), 0.01)
     count = float(f"{source.selected.select(estimate).collect()[0][0]:.2g}")
     return ValueError(
         f"{subject(variable)} has about {count:,.0f} levels, and this fit takes "

@@ -18,6 +18,7 @@ from ...numerics.families.classes import MAX_CLASSES
 from ...numerics.families.family import LabelRule
 from ...numerics.rows import CLUSTERS, FOLD, LEVEL
 from .. import sql
+from .aliases import Aliases
 from .audit import Audit, with_widths
 from .columns import Schema
 from .declaration import declared_encoding
@@ -125,11 +126,10 @@ class Source:
     @cached_property
     def selected(self) -> DataFrame:
         """The columns that are read, as c0, c1 and so on, and the keys."""
-        frame = self.df.select(self.schema.values(self.df, [*self._aliases])).toDF(
-            *self._aliases.values()
-        )
+        aliases = self.names.aliases
+        frame = self.df.select(self.schema.values(self.df, [*aliases])).toDF(*aliases.values())
         for key, name in self.keys.items():
-            alias, kind = self._aliases[name], self.schema.field(name, "clusterCol").dataType
+            alias, kind = aliases[name], self.schema.field(name, "clusterCol").dataType
             is_missing = f"{alias} IS NULL" + f" OR isnan({alias})" * (
                 kind.typeName() in ("float", "double")
             )
@@ -144,31 +144,26 @@ class Source:
         others: Sequence[str] = (),
     ) -> DataFrame:
         """The frame of a `Layout`, from `selected` or a rearrangement of it."""
-        leading = [partition, *(sql.total([*map(self.sql, own)]) for own in self.numbers.values())]
+        leading = [
+            partition,
+            *(sql.total([*map(self.names.value, own)]) for own in self.numbers.values()),
+        ]
         lists = []
         for at, part in enumerate(self.parts):
             kind = part[0].kind if part else NUMBER
             own = [
-                self.sql(v.expression) if kind == NUMBER else self._aliases[v.name] for v in part
+                self.names.value(v.expression) if kind == NUMBER else self.names.alias(v.name)
+                for v in part
             ]
             lists.append(f"{packed(kind, own, [] if at else leading)} AS part{at}")
-        levels = [f"{sql.array(map(self.level_sql, self.categories.values()))} AS levels"] * bool(
+        levels = [f"{sql.array(map(self.names.level, self.categories.values()))} AS levels"] * bool(
             self.categories
         )
         return selected.selectExpr(*lists, *self.keys, *levels, *others)
 
-    def alias(self, name: str) -> str:
-        """A column's name in `selected`."""
-        return self._aliases[name]
-
-    def sql(self, expression: Expression) -> str:
-        return expressions.to_sql(expression, self.alias, sql.text)
-
-    def level_sql(self, variable: Variable) -> str:
-        return sql.level(variable, self.alias, self.schema.type_of(variable))
-
     @cached_property
-    def _aliases(self) -> dict[str, str]:
+    def names(self) -> Aliases:
+        """Those of the columns in `selected`."""
         variables = [*self.encoding.variables, *self.categories.values()]
         read = [*(v.expression for v in variables), *itertools.chain(*self.numbers.values())]
         names = [
@@ -176,7 +171,9 @@ class Source:
             *self.keys.values(),
             *self.roles.others,
         ]
-        return {name: f"c{at}" for at, name in enumerate(dict.fromkeys(names))}
+        return Aliases(
+            self.schema, {name: f"c{at}" for at, name in enumerate(dict.fromkeys(names))}
+        )
 
 
 def check_batch(df: DataFrame) -> None:

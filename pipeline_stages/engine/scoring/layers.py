@@ -5,31 +5,42 @@ import uuid
 from collections.abc import Iterable, Sequence
 
 from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from ...design import expressions
 from ...design.expressions import Expression
-from ...design.variables import Variable
+from ...numerics.linalg.matrices import Array
 from .. import sql
+from ..read.aliases import Aliases
 from ..read.columns import Schema
 
+# A constant array of more items is no literal, which Spark would unpack anew in every task.
+MOST_LITERAL_ITEMS = 4096
 
-class Layers:
+
+def is_large(items: int) -> bool:
+    return items > MOST_LITERAL_ITEMS
+
+
+class Layers(Aliases):
     def __init__(self, df: DataFrame, schema: Schema, read: Iterable[Expression]) -> None:
         """The columns that are `read` get plain names, which SQL text can hold."""
-        self.df, self.schema = df, schema
+        self.df = df
         self._temporary: list[str] = []
         self._names = (f"t{uuid.uuid4().hex[:8]}_{at}" for at in itertools.count())
         names = list(dict.fromkeys(name for own in read for name in expressions.columns(own)))
-        self._aliases = dict(zip(names, self.add_columns(schema.values(df, names)), strict=True))
+        aliases = self.add_columns(schema.values(df, names))
+        super().__init__(schema, dict(zip(names, aliases, strict=True)))
 
-    def alias(self, name: str) -> str:
-        return self._aliases[name]
-
-    def value(self, expression: Expression) -> str:
-        return expressions.to_sql(expression, self.alias, sql.text)
-
-    def level(self, variable: Variable) -> str:
-        return sql.level(variable, self.alias, self.schema.type_of(variable))
+    def taken(self, items: Array | Sequence[str], at: str, count: int | None = None) -> str:
+        """SQL for a constant array's item `at` some position, or for `count` items from there."""
+        function, arguments = (
+            ("get", [at]) if count is None else ("slice", [f"{at} + 1", str(count)])
+        )
+        if not is_large(len(items)):
+            return f"{function}({sql.literal(items)}, {', '.join(arguments)})"
+        whole = sql.subquery(self.df.sparkSession, items)
+        return self.add_columns([F.call_function(function, whole, *map(F.expr, arguments))])[0]
 
     def add(self, values: Sequence[str]) -> list[str]:
         """The names of new columns with this SQL."""
@@ -44,11 +55,12 @@ class Layers:
             self.df = self.df.withColumns(dict(zip(names, values, strict=True)))
         return names
 
-    def add_once(self, value: str) -> str:
-        """Through a generator, or Catalyst would copy all that led here into each use of it."""
-        (name,) = self.fresh(1)
-        self.df = self.df.selectExpr("*", f"inline_outer(array(struct({value} AS {name})))")
-        return name
+    def add_once(self, *values: str) -> list[str]:
+        """Through a generator, or Catalyst would copy all that led here into each use of them."""
+        names = self.fresh(len(values))
+        fields = ", ".join(map(" AS ".join, zip(values, names, strict=True)))
+        self.df = self.df.selectExpr("*", f"inline_outer(array(struct({fields})))")
+        return names
 
     def finish(self, outputs: Sequence[Column]) -> DataFrame:
         return self.df.select("*", *outputs).drop(*self._temporary)

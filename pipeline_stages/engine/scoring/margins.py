@@ -20,7 +20,8 @@ from ..read.wire import packed
 from . import kernels, udfs
 from .layers import Layers
 from .lookups import add_codes
-from .pieces import Summand, list_pieces, scalar_pieces
+from .pieces import Summand, scalar_pieces
+from .vectors import list_pieces
 
 MAX_FUSED_TERMS = 64  # and as many columns, which add to the same method
 UNSEEN_REMEDY = 'Set unseenLevels="average", or filter such rows out.'
@@ -128,8 +129,8 @@ def add_margin(reading: Reading, predictor: Predictor) -> str:
         for term, span in encoding.spans()
         if (variable := encoding.variables[term.variables[0]]).is_list
     ]
-    size = max(len(summands) + sum(slopes.size for _, slopes in lists), len(layers.schema.fields))
-    fused = count == bool(summands) + len(lists) == 1 and size <= MAX_FUSED_TERMS
+    size = max(len(summands), len(layers.schema.fields))
+    fused = count == 1 and not lists and size <= MAX_FUSED_TERMS
 
     k = "0" if count == 1 else "k"
     totals = [
@@ -141,10 +142,10 @@ def add_margin(reading: Reading, predictor: Predictor) -> str:
         checks = reading.checks(predictor.offsets)
         totals.append(scalar_pieces(layers, summands, checks, strict, fused).total(k))
     for variable, slopes in lists:
-        total = list_pieces(layers, variable, slopes, fused).total(k)
+        total = list_pieces(layers, variable, slopes).total(k)
         totals.append(checked_list(total, variable) if strict else total)
     margin = sql.total(totals)
-    margin = layers.add_once(
+    (margin,) = layers.add_once(
         margin if count == 1 else f"transform(sequence(0, {count - 1}), k -> {margin})"
     )
 
