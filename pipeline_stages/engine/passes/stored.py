@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ...numerics.linalg.matrices import Array, Matrix, Mixed, unmixed
+from ...numerics.linalg.matrices import Array, Matrix, Mixed, with_values
 from ..read.levels import Coded, RawBlock
 from . import pickles
 
@@ -71,10 +71,10 @@ def checksum(block: RawBlock) -> int:
 def _weighted_bits(x: Matrix) -> Array:
     """Each row's sum of its values' bits, times an odd number for their column."""
     odd = 2 * np.arange(x.shape[1], dtype=np.uint64) + np.uint64(1)
-    x = unmixed(x)
+    if isinstance(x, Mixed):
+        return _weighted_bits(x.rest) + np.einsum("ij,j->i", x.full.view(np.uint64), odd[x.columns])
     if sparse.issparse(x):
-        terms = x.data.view(np.uint64) * odd[x.indices]
-        return np.asarray(np.diff(np.append(np.uint64(0), np.cumsum(terms))[x.indptr]))
+        return np.asarray(with_values(x, x.data.view(np.uint64)) @ odd)
     return np.asarray(np.einsum("ij,j->i", x.view(np.uint64), odd))
 
 

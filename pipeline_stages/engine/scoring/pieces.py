@@ -83,7 +83,8 @@ def _places(
 ) -> list[tuple[str, str] | None]:
     """For each summand, the array that holds a row's effects and where they begin in it. None for
     effects that are written out."""
-    (table,), tabled = layers.fresh(1), []
+    (table,) = layers.fresh(1)
+    tabled: list[float] = []
     places: list[tuple[str, str] | None] = []
     for own in summands:
         effects = own.effects.ravel()

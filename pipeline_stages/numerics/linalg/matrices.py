@@ -13,6 +13,7 @@ Matrix: TypeAlias = Any  # a 2-D ndarray, a scipy.sparse.csr_array or a Mixed
 EPSILON = float(np.finfo(float).eps)
 # BLAS beats sparse arithmetic once this share of a matrix's, or of a column's, values is not zero.
 DENSE_MATRIX, DENSE_COLUMN = 1 / 3, 0.75
+SAMPLED_ROWS = 64  # that show which columns are so full
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,21 @@ def best_storage(x: Matrix) -> Matrix:
     rows, width = x.shape
     if x.nnz >= DENSE_MATRIX * rows * width:
         return x.toarray()
-    is_full = np.bincount(x.indices, minlength=width) > DENSE_COLUMN * rows
-    if is_full.sum() < 2:
+    sample = take_rows(x, slice(SAMPLED_ROWS))
+    used, counts = np.unique(sample.indices, return_counts=True)
+    columns = used[counts > DENSE_COLUMN * sample.shape[0]].astype(np.intp)
+    if len(columns) < 2:
         return x
-    columns = np.flatnonzero(is_full)
-    stays = ~is_full[x.indices]
-    bounds = np.append(0, np.cumsum(stays, dtype=np.int32))[x.indptr].astype(np.int32)
-    rest = sparse.csr_array((x.data[stays], x.indices[stays], bounds), shape=x.shape)
-    return Mixed(columns, x[:, columns].toarray(), rest)
+    # SciPy adds up the values that share a place, so all the other columns go to a spare one.
+    spare = len(columns)
+    place_of_column = np.full(width, spare, np.int32)
+    place_of_column[columns] = np.arange(spare)
+    places = place_of_column.take(x.indices)
+    full = sparse.csr_array((x.data, places, x.indptr), shape=(rows, spare + 1)).toarray()
+    layout = x.data * (places == spare), x.indices.copy(), x.indptr.copy()
+    rest = sparse.csr_array(layout, shape=x.shape)
+    rest.eliminate_zeros()
+    return Mixed(columns, full[:, :spare].copy(), rest)
 
 
 def unmixed(x: Matrix) -> Matrix:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ..rows import Block, DataError
-from .matrices import Array, Matrix, dense, elementwise, shift, take_rows, unmixed, weighted_sums
+from .matrices import Array, Matrix, Mixed, elementwise, shift, take_rows, weighted_sums
 from .products import bordered, gram
 
 MAX_FEATURES = 5000  # of any fit that holds a p x p matrix: 200 MB
@@ -151,12 +151,16 @@ def _typical(sample: Matrix) -> Array:
 
     A sparse column gets zero unless it is nearly full, so that subtracting this keeps it sparse.
     """
-    sample, columns = unmixed(sample), np.arange(sample.shape[1])
-    if sparse.issparse(sample):
-        used, counts = np.unique(sample.indices, return_counts=True)
-        columns = used[counts >= SAMPLED_ROWS - 2]
-    typical = np.zeros(sample.shape[1])
-    typical[columns] = np.sort(dense(sample[:, columns]), axis=0)[SAMPLED_ROWS // 2]
+    if isinstance(sample, Mixed):
+        typical = _typical(sample.rest)
+        typical[sample.columns] = _typical(sample.full)
+        return typical
+    if not sparse.issparse(sample):
+        return np.asarray(np.sort(sample, axis=0)[SAMPLED_ROWS // 2])
+    used, counts = np.unique(sample.indices, return_counts=True)
+    typical, columns = np.zeros(sample.shape[1]), used[counts >= SAMPLED_ROWS - 2]
+    if len(columns):
+        typical[columns] = _typical(sample[:, columns].toarray())
     return typical
 
 
