@@ -18,6 +18,11 @@ def setting(spark: SparkSession, name: str) -> str:
         return ""
 
 
+def may_write_files(spark: SparkSession, storage_level: str) -> bool:
+    """Whether rows may lie in files of ours, which are not encrypted as Spark's own can be."""
+    return "DISK" in storage_level and setting(spark, "spark.io.encryption.enabled") != "true"
+
+
 def server_version(spark: SparkSession) -> tuple[int, ...]:
     """Major and minor. A Connect client's own may differ."""
     return tuple(map(int, re.findall(r"\d+", spark.version)[:2]))
@@ -35,7 +40,7 @@ class LocalMachine:
     """The one machine of a session in local mode."""
 
     cores: int
-    scratch: str  # Spark's local directory. Empty if Spark encrypts what it writes there.
+    scratch: str  # Spark's local directory
 
     @staticmethod
     def of(spark: SparkSession) -> "LocalMachine | None":
@@ -59,6 +64,5 @@ def _look(spark: SparkSession) -> LocalMachine | None:
         return f"{os.cpu_count()},{os.environ.get('SPARK_LOCAL_DIRS', '')}"
 
     found, scratch, *_ = on_a_worker(spark, look).split(",")
-    is_encrypted = setting(spark, "spark.io.encryption.enabled") == "true"
     cores = int(found if master[1] == "*" else master[1] or 1)
-    return LocalMachine(cores, "" if is_encrypted else scratch)
+    return LocalMachine(cores, scratch)

@@ -19,7 +19,7 @@ from ..read import faults
 from ..read.audit import Audit, with_widths
 from ..read.layout import Limits
 from ..read.source import Source
-from ..session import setting
+from ..session import may_write_files
 from . import results
 from .solver import GroupSolver
 from .task import GROUP, GroupTask
@@ -49,7 +49,6 @@ def fit_groups(source: Source, own: GroupSolver, storage: str) -> tuple[DataFram
     encoding = source.labelled(source.encoding).with_contrasts(
         source.roles.keeps_every_level, source.references
     )
-    may_spill = "DISK" in storage and setting(spark, "spark.io.encryption.enabled") != "true"
     types: list[pa.DataType] = [to_arrow_type(kind) for kind in kinds]
     contrasts = source.references, source.roles.keeps_every_level
     run = GroupTask(
@@ -59,7 +58,7 @@ def fit_groups(source: Source, own: GroupSolver, storage: str) -> tuple[DataFram
         encoding,
         *contrasts,
         own,
-        may_spill,
+        may_write_files(spark, storage),
     )
     fields = [
         *zip(names, kinds, strict=True),

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import os
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +15,7 @@ import pyarrow as pa
 from ...design.encoding import Encoding
 from ...numerics.linalg.matrices import Array, value_count
 from ...numerics.rows import DataError
-from ..passes import pickles, stored
+from ..passes import pickles, stored, streams
 from ..read.audit import Audit, with_widths
 from ..read.batches import read_blocks
 from ..read.layout import Layout
@@ -50,6 +49,10 @@ class GroupTask:
     may_spill: bool
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = self._results(batches)
+        return streams.spooled(rows) if self.may_spill else rows
+
+    def _results(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         audit, arrivals = Audit(), deque[Arrival]()
         fitted = self._fitted(self._noting(batches, arrivals), arrivals, audit)
         try:
@@ -129,7 +132,7 @@ class GroupTask:
                 levels = LevelWeights.merge_all(levels, own) if levels else own
                 rows, values = rows + len(piece.y), values + value_count(piece.x) + len(piece.y)
                 if values > HELD_VALUES and self.may_spill:
-                    scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+                    scratch = streams.scratch_folder()
                     folder = folder or stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))
                     loaders.append(functools.partial(stored.load, stored.save(piece, folder)))
                 else:

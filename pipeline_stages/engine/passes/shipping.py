@@ -10,6 +10,7 @@ import io
 import pickle
 import sys
 import uuid
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -35,8 +36,8 @@ for _module in TRAVELLING:
 
 @functools.cache
 def bundle() -> tuple[str, bytes]:
-    """A key for it, and the pickle of all their classes and functions by name, with their
-    loader."""
+    """A key for it, and the compressed pickle of their classes and functions by name, with
+    their loader."""
     prefixes = tuple(f"{module.__name__}." for module in TRAVELLING)
     modules = [own for name, own in list(sys.modules.items()) if f"{name}.".startswith(prefixes)]
     code = {
@@ -46,7 +47,7 @@ def bundle() -> tuple[str, bytes]:
         if (name := pickles.name_of(item))
     }
     pickles.WithCode(file := io.BytesIO(), protocol=5).dump((code, pickles.known, pickles.load))  # type: ignore[no-untyped-call]
-    return uuid.uuid4().hex, file.getvalue()
+    return uuid.uuid4().hex, zlib.compress(file.getvalue())
 
 
 def shipped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,7 +62,7 @@ def shipped(function: Callable[..., Any]) -> Callable[..., Any]:
             if key not in loaders:
                 if len(loaders) >= most:
                     loaders.clear()
-                items, known, loaders[key] = pickle.loads(code)
+                items, known, loaders[key] = pickle.loads(zlib.decompress(code))
                 known.update(items)
                 # PySpark collects garbage after every task, which takes 20 ms to go through all
                 # that pandas and SciPy have loaded. This puts that aside, once in a worker's life.

@@ -25,7 +25,7 @@ def pack(block: RawBlock) -> tuple[Any, ...]:
 
 def unpack(fields: tuple[Any, ...]) -> RawBlock:
     x, y, w, *others, categories = fields
-    numbers = _unpack_matrix(x), y.astype(float, copy=False), w.astype(float, copy=False)
+    numbers = _unpack_matrix(x), _widened(y), _widened(w)
     return RawBlock(*numbers, *others, categories=tuple(Coded(*own) for own in categories))  # type: ignore[misc]
 
 
@@ -81,19 +81,31 @@ def _weighted_bits(x: Matrix) -> Array:
 def _pack_matrix(x: Matrix) -> Any:
     if isinstance(x, Mixed):
         return [x.columns, x.full, _pack_matrix(x.rest)]
-    return (_narrowed(x.data), x.indices, x.indptr, x.shape) if sparse.issparse(x) else x
+    if not sparse.issparse(x):
+        return x
+    indices = x.indices.astype(np.uint16) if x.shape[1] <= 2**16 else x.indices
+    return _narrowed(x.data), indices, x.indptr, x.shape
 
 
 def _unpack_matrix(x: Any) -> Matrix:
     if isinstance(x, list):
         return Mixed(x[0], x[1], _unpack_matrix(x[2]))
     if isinstance(x, tuple):
-        return sparse.csr_array((x[0].astype(float, copy=False), *x[1:3]), shape=x[3])
+        values, indices, bounds, shape = x
+        return sparse.csr_array(
+            (_widened(values), indices.astype(bounds.dtype, copy=False), bounds), shape
+        )
     return x
 
 
-def _narrowed(values: Array) -> Array:
-    """Counts, indicators, classes and unit weights take a byte each."""
+def _narrowed(values: Array) -> Array | int:
+    """Indicators and unit weights are only counted. Counts and classes take a byte each."""
+    if (values == 1).all():
+        return len(values)
     with np.errstate(invalid="ignore"):
         small = values.astype(np.uint8)
     return small if (small == values).all() else values
+
+
+def _widened(values: Array | int) -> Array:
+    return np.ones(values) if isinstance(values, int) else values.astype(float, copy=False)

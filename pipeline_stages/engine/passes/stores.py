@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ..read.layout import Layout
-from ..session import LocalMachine
+from ..session import LocalMachine, may_write_files
 from . import jobs, pickles, stored, streams
 from .driver import Canceller, reduce_on_threads
 from .worker import Keeping, Outcome, Reduction, Task, WayBack
@@ -59,7 +59,11 @@ class Store(ABC):
 def store_for(frame: DataFrame, layout: Layout, level: str) -> Store:
     machine = LocalMachine.of(frame.sparkSession)
     # A Connect server may be elsewhere, or run as another user.
-    if machine and "DISK" in level and os.access(machine.scratch, os.W_OK):
+    if (
+        machine
+        and may_write_files(frame.sparkSession, level)
+        and os.access(machine.scratch, os.W_OK)
+    ):
         folder = tempfile.mkdtemp(prefix="pipeline_stages-", dir=machine.scratch)
         if os.stat(folder).st_uid == os.stat(machine.scratch).st_uid:
             return FolderStore(frame, layout, folder, machine.cores)
@@ -171,7 +175,8 @@ class SparkStore(Store):
         )
         if not is_kept or self.level not in LEVELS:
             return self._reading(task, keeping)
-        results = self._reading(task, replace(keeping, cache=True))
+        may_spool = may_write_files(self.frame.sparkSession, self.level)
+        results = self._reading(task, replace(keeping, cache=True, may_spool=may_spool))
         # Huge values need the heap for themselves.
         level = "DISK_ONLY" if is_huge and "DISK" in self.level else self.level
         try:

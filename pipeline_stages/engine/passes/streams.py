@@ -5,6 +5,9 @@ short rows, and a batch of them stays small.
 """
 
 import io
+import itertools
+import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,6 +32,27 @@ def to_batches(data: bytes, position: int, row_bytes: int = ROW_BYTES) -> Iterat
         columns = [pa.array(positions), pa.Array.from_buffers(pa.binary(), rows, buffers)]
         yield pa.record_batch(columns, ["position", "data"])
         position += rows * (position != STORED)
+
+
+def scratch_folder() -> str | None:
+    """On a worker, Spark's own local directory."""
+    return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+
+
+def spooled(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same batches, but only once all have been made, and so once a task's input is read.
+
+    A worker that sends much while Spark still floods it can fill their connection both ways, and
+    Linux may then leave it stalled for good. The file has no name, so nothing can leave it behind.
+    """
+    if (first := next(batches, None)) is None:
+        return
+    with tempfile.TemporaryFile(dir=scratch_folder()) as file:
+        with pa.ipc.new_stream(file, first.schema) as writer:
+            for batch in itertools.chain([first], batches):
+                writer.write_batch(batch)
+        file.seek(0)
+        yield from pa.ipc.open_stream(file)
 
 
 def unpickled(pieces: Iterable[Any]) -> Iterator[Any]:

@@ -69,6 +69,7 @@ class Keeping:
     from_width: float
     checksum: bool
     cache: bool = False  # whether they go out as STORED rows
+    may_spool: bool = False  # whether those may wait in a file
     folder: str | None = None  # where they go to files
     few_bytes: int = 0  # the rows go back with the results, if they take about so little in all
 
@@ -98,34 +99,26 @@ class Task:
     ) -> Iterator[pa.RecordBatch]:
         """Reads the user's frame."""
         self.spare_bytes = keeping.few_bytes // (_task_number() + FIRST_TASKS)
-        for partition, run in partitions(batches):
-            outcome = Outcome(partition)
-            try:
-                for block in read_blocks(partition, run, layout, outcome.audit):
-                    yield from self._keep(outcome, block, keeping)
-                    if not self._add(outcome, block):
-                        break
-            except DataError as error:
-                outcome.audit.refusal = str(error)
-            if not self._hold(outcome):
-                break
+        outcomes = ((Outcome(partition), run) for partition, run in partitions(batches))
+        runs = ((own, read_blocks(own.partition, run, layout, own.audit)) for own, run in outcomes)
+        rows = (batch for pair in self._added(runs) for batch in self._keep(*pair, keeping))
+        yield from streams.spooled(rows) if keeping.may_spool else rows
         yield from self._result()
 
     def read_stored(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Reads the copy that `read_source` has left in Spark's cache."""
+
+        def blocks(run: Iterable[tuple[RawBlock, int]], audit: Audit) -> Iterator[RawBlock]:
+            for block, checksum in run:
+                audit.checksum += checksum
+                yield block
+
         values = streams.unpickled(streams.batch_bytes(batches))
-        pairs = ((stored.unpack(fields), total) for fields, total in values)
-        for partition, run in itertools.groupby(pairs, lambda pair: pair[0].partition):
-            outcome = Outcome(partition, blocks=None)
-            try:
-                for block, total in run:
-                    outcome.audit.used += len(block.y)
-                    outcome.audit.checksum += total
-                    if not self._add(outcome, block):
-                        break
-            except DataError as error:
-                outcome.audit.refusal = str(error)
-            if not self._hold(outcome):
-                break
+        pairs = ((stored.unpack(fields), checksum) for fields, checksum in values)
+        by_partition = itertools.groupby(pairs, lambda pair: pair[0].partition)
+        outcomes = ((Outcome(partition, blocks=None), run) for partition, run in by_partition)
+        for outcome, block in self._added((own, blocks(run, own.audit)) for own, run in outcomes):
+            outcome.audit.used += len(block.y)
         yield from self._result()
 
     def read_results(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -134,6 +127,24 @@ class Task:
         merged = itertools.chain.from_iterable(results)
         self.held = [functools.reduce(self.reduction.combine, merged, Outcome(2**62))]
         yield from self._result()
+
+    def _added(
+        self, runs: Iterable[tuple[Outcome, Iterable[RawBlock]]]
+    ) -> Iterator[tuple[Outcome, RawBlock]]:
+        """Adds each partition's blocks to its outcome, and gives each to the caller before that.
+
+        It stops at a refusal, or at a value that is too large to send.
+        """
+        for outcome, blocks in runs:
+            try:
+                for block in blocks:
+                    yield outcome, block
+                    if not self._add(outcome, block):
+                        break
+            except DataError as error:
+                outcome.audit.refusal = str(error)
+            if not self._hold(outcome):
+                break
 
     def _keep(
         self, outcome: Outcome, block: RawBlock, keeping: Keeping
