@@ -181,9 +181,12 @@ BLOCKS, CLICKS = ps.DivideAndConquerLogisticRegression, ps.GradientDescentLogist
 LBFGS = partial(LinearRegression, solver="l-bfgs")
 
 MIXED = partial(data.mixed, 2 * M, 5, (3, 7, 12, 20, 28, 50, 180))
+OTHER_MIXED = partial(data.mixed, 500 * K, 20, (2, 5, 600))
 JOBS = raw_jobs.JOBS | {
     "Normal equations, 2M x 5 numbers and 7 factors": linear(MIXED),
     "Binomial, 2M x 5 numbers and 7 factors": binomial(MIXED),
+    "Normal equations, 500k x 20 numbers and 3 factors": linear(OTHER_MIXED),
+    "Binomial, 500k x 20 numbers and 3 factors": binomial(OTHER_MIXED),
     "Normal equations, Parquet and assembler, 1M x 50": linear(dense(M, 50), source="assembled"),
     "Normal equations, Parquet and featuresCols, 1M x 50": plain_columns,
     "Normal equations, cached, 2M x 10": linear(dense(2 * M, 10)),
@@ -211,6 +214,7 @@ JOBS = raw_jobs.JOBS | {
     "Scoring, featuresCols, 1M x 50": partial(scoring, dense(M, 50), NORMAL, source="plain"),
     "Scoring, logistic, 1M x 50": partial(scoring, dense(M, 50), BLOCKS, classes=2),
     "Scoring, cached, 200k x 500": partial(scoring, dense(200 * K, 500), NORMAL),
+    "Scoring, 2M x 5 numbers and 7 factors": partial(scoring, MIXED, NORMAL),
     "Scoring, hashed to 2^18, 1M rows": partial(scoring, HASHED, ridge(DESCENT)),
     "Normal equations, 200k x 3,000 one-hot": linear(partial(data.one_hot, 200 * K, 4, 750)),
     "Normal equations, nearly collinear, 500k x 30": linear(

@@ -10,7 +10,7 @@ import pandas as pd
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.evaluation import RegressionEvaluator
-from pyspark.ml.feature import OneHotEncoder, StringIndexer, VectorAssembler
+from pyspark.ml.feature import OneHotEncoder, RFormula, StringIndexer, VectorAssembler
 from pyspark.ml.regression import GeneralizedLinearRegression, LinearRegression
 from pyspark.sql import functions as F
 from race import K, M, Race
@@ -68,25 +68,55 @@ def flights(frames):
     )
 
 
-def fit(make, frames):
+def stages(label):
+    """Ours and MLlib's, for a label of that family."""
+    if label in LOG_LINK:
+        kinds = ps.GeneralizedLinearRegression, GeneralizedLinearRegression
+        return [partial(kind, **LOG_LINK[label]) for kind in kinds]
+    if label == "binomial":
+        return ps.DivideAndConquerLogisticRegression, LogisticRegression
+    return ps.NormalEquationRegression, LinearRegression
+
+
+def fit(make, frames, by_formula=True):
     raw = make(frames)
-    ours, rival = {
-        "binomial": (ps.DivideAndConquerLogisticRegression, LogisticRegression),
-        "poisson": [
-            partial(own, family="poisson")
-            for own in (ps.GeneralizedLinearRegression, GeneralizedLinearRegression)
-        ],
-    }.get(raw.label, (ps.NormalEquationRegression, LinearRegression))
+    ours, rival = stages(raw.label)
+    columns = {"featuresCols": raw.numbers + raw.texts, "labelCol": raw.label}
+    stage = ours(formula=raw.formula) if by_formula else ours(**columns)
+    return Race(partial(stage.fit, raw.rows), [partial(raw.encoded(rival).fit, raw.rows)])
+
+
+def interactions(frames):
+    rows, formula = table(frames, rows=M).rows, "gaussian ~ x0 + x1 + t1 + t2 + x0:t2 + t1:t2"
+    rival = Pipeline(stages=[RFormula(formula=formula), LinearRegression()])
+    ours = ps.NormalEquationRegression(formula=formula)
+    return Race(partial(ours.fit, rows), [partial(rival.fit, rows)])
+
+
+def update(frames):
+    """MLlib has to fit all the rows again."""
+    raw = table(frames)
+    is_new = F.col("id") >= 1900 * K
+    model = ps.NormalEquationRegression(formula=raw.formula).fit(raw.rows.where(~is_new))
+    rival = raw.encoded(LinearRegression)
+    return Race(partial(model.update, raw.rows.where(is_new)), [partial(rival.fit, raw.rows)])
+
+
+def intervals(make, frames):
+    """MLlib has none, so its plain predictions are the yardstick."""
+    raw = make(frames)
+    ours = ps.NormalEquationRegression(formula=raw.formula, lowerCol="low").fit(raw.rows)
+    theirs = raw.encoded(LinearRegression).fit(raw.rows)
     return Race(
-        partial(ours(formula=raw.formula).fit, raw.rows),
-        [partial(raw.encoded(rival).fit, raw.rows)],
+        lambda: ours.transform(raw.rows).agg(F.avg("low")).first(),
+        [lambda: theirs.transform(raw.rows).agg(F.avg("prediction")).first()],
     )
 
 
 def scoring(make, frames):
     raw = make(frames)
-    stages = ps.NormalEquationRegression(formula=raw.formula), raw.encoded(LinearRegression)
-    ours, theirs = (partial(raw.rmse, stage.fit(raw.rows), raw.rows) for stage in stages)
+    both = ps.NormalEquationRegression(formula=raw.formula), raw.encoded(LinearRegression)
+    ours, theirs = (partial(raw.rmse, stage.fit(raw.rows), raw.rows) for stage in both)
     return Race(ours, [theirs], float)
 
 
@@ -117,8 +147,7 @@ def generalized(family, frames):
     own = data.correlated(M, 20)
     own.y = data.labels_of(own.y / own.y.std(), np.random.default_rng(1))[family]
     rows = frames.cached(own)
-    stages = ps.GeneralizedLinearRegression, GeneralizedLinearRegression
-    ours, theirs = (partial(stage(**LOG_LINK[family]).fit, rows) for stage in stages)
+    ours, theirs = (partial(stage().fit, rows) for stage in stages(family))
     return Race(ours, [theirs], lambda model: model.summary.deviance)
 
 
@@ -193,12 +222,25 @@ JOBS = {
     "Raw table, 2M rows, 300 levels: fit": partial(fit, table),
     "Raw table: binomial fit": partial(fit, partial(table, label="binomial")),
     "Raw table: Poisson fit": partial(fit, partial(table, label="poisson")),
+    "Raw table of 500k rows: gamma fit": partial(fit, partial(table, label="gamma", rows=500 * K)),
+    "Raw table of 500k rows: Tweedie fit": partial(
+        fit, partial(table, label="tweedie", rows=500 * K)
+    ),
+    "Raw table of 1M rows: interactions, against RFormula": interactions,
+    "Raw table: update by 100k rows, against a refit": update,
     "Raw table: scoring": partial(scoring, table),
     "Raw table: whole job": partial(whole_job, table),
     "Raw table: whole job, split by key": partial(whole_job, table, by_key=True),
     "Raw table: whole job behind MLlib's encoders": partial(whole_job, table, formula=False),
     "Raw table of 500k rows, 942 levels: fit": partial(fit, OTHER),
+    "Raw table of 500k rows, 942 levels: fit by featuresCols": partial(
+        fit, OTHER, by_formula=False
+    ),
+    "Raw table of 500k rows, 942 levels: scoring": partial(scoring, OTHER),
+    "Raw table of 500k rows, 942 levels: intervals, against scoring": partial(intervals, OTHER),
     "Raw table of 2,000 rows: fit": partial(fit, SMALL),
+    "Raw table of 2,000 rows: Poisson fit": partial(fit, partial(SMALL, label="poisson")),
+    "Raw table of 2,000 rows: whole job": partial(whole_job, SMALL),
     "Flights: fit": partial(fit, flights),
     "Flights: scoring": partial(scoring, flights),
     "Flights: whole job": partial(whole_job, flights),
