@@ -12,7 +12,7 @@ from ..read.source import Source
 from ..session import LocalMachine
 
 # A cluster's cores cannot be counted, so there a task gets partitions up to about this size.
-TASK_BYTES, LEAST_TASKS, MOST_TASKS = 2**22, 16, 2**20
+TASK_BYTES, LEAST_TASKS, MOST_TASKS = 2**24, 16, 2**20
 
 
 def as_they_lie(source: Source) -> DataFrame:

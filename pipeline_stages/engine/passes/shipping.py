@@ -29,6 +29,7 @@ TRAVELLING = (
     *(kernels, results, solver, task),
 )
 KEPT_BUNDLES = 4  # by a worker that serves several drivers
+SPARE_BYTES = 31 * 2**20  # just under the most that glibc adapts to
 
 for _module in TRAVELLING:
     cloudpickle.register_pickle_by_value(_module)
@@ -53,7 +54,8 @@ def bundle() -> tuple[str, bytes]:
 def shipped(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, in a form that is quick to send, and that PySpark's pickling cannot get
     wrong."""
-    (key, code), payload, most = bundle(), pickles.dumps(function), KEPT_BUNDLES
+    (key, code), payload = bundle(), pickles.dumps(function)
+    most, spare = KEPT_BUNDLES, SPARE_BYTES
     loaded: list[Callable[..., Any]] = []
 
     def run(*arguments: Any) -> Any:
@@ -68,6 +70,9 @@ def shipped(function: Callable[..., Any]) -> Callable[..., Any]:
                 # that pandas and SciPy have loaded. This puts that aside, once in a worker's life.
                 if not gc.get_freeze_count():
                     gc.freeze()
+                # glibc gives freed memory back to the system, only to fault it in again for the
+                # next block, unless it has once freed a piece as large as this.
+                bytes(spare)
             loaded.append(loaders[key](io.BytesIO(payload)))
         return loaded[0](*arguments)
 

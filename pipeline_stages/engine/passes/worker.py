@@ -3,6 +3,7 @@
 import functools
 import itertools
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -103,7 +104,7 @@ class Task:
         runs = ((own, read_blocks(own.partition, run, layout, own.audit)) for own, run in outcomes)
         rows = (batch for pair in self._added(runs) for batch in self._keep(*pair, keeping))
         yield from streams.spooled(rows) if keeping.may_spool else rows
-        yield from self._result()
+        yield from self._result(unread=batches)
 
     def read_stored(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Reads the copy that `read_source` has left in Spark's cache."""
@@ -119,14 +120,14 @@ class Task:
         outcomes = ((Outcome(partition, blocks=None), run) for partition, run in by_partition)
         for outcome, block in self._added((own, blocks(run, own.audit)) for own, run in outcomes):
             outcome.audit.used += len(block.y)
-        yield from self._result()
+        yield from self._result(unread=batches)
 
     def read_results(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Merges other tasks' results, on their way to the driver."""
         results: Iterable[list[Outcome]] = streams.unpickled(streams.batch_bytes(batches))
         merged = itertools.chain.from_iterable(results)
         self.held = [functools.reduce(self.reduction.combine, merged, Outcome(2**62))]
-        yield from self._result()
+        yield from self._result(unread=batches)
 
     def _added(
         self, runs: Iterable[tuple[Outcome, Iterable[RawBlock]]]
@@ -185,12 +186,15 @@ class Task:
     def _is_too_large(self, size: int) -> bool:
         return size * (_task_number() + 2) > self.way.quota
 
-    def _result(self) -> Iterator[pa.RecordBatch]:
+    def _result(self, unread: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         held, self.held = self.held, []
         if not held:
             return
         size = max(_size(outcome.value) for outcome in held)
         is_withheld = self._is_too_large(size) or any(outcome.withheld for outcome in held)
+        if is_withheld:
+            # Spark ends a worker that leaves input unread, and a new one takes a second to start.
+            deque(unread, maxlen=0)
         for outcome in held:
             outcome.tasks, outcome.value_bytes = max(outcome.tasks, _task_number() + 1), size
             if is_withheld:

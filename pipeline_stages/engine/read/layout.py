@@ -49,7 +49,9 @@ class Layout:
     def categories(self, columns: Any) -> list[pa.Array]:
         """The text of each category in a batch. Arrow's writer is quicker with one list of all."""
         count = len(self.most_levels)
-        flat = columns["levels"].flatten() if count else pa.array([])
+        if not count:
+            return []
+        flat = columns["levels"].flatten()
         return [flat.take(np.arange(at, len(flat), count)) for at in range(count)]
 
     def lists(self, columns: Any) -> list[Lists]:
