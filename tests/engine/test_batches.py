@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from pipeline_stages.engine.passes import stored, streams
 from pipeline_stages.engine.passes.stored import checksum
+from pipeline_stages.engine.passes.worker import Keeping, Reduction, Task, WayBack
 from pipeline_stages.engine.read.audit import Audit
 from pipeline_stages.engine.read.batches import partitions, read_blocks
 from pipeline_stages.engine.read.layout import Layout, Limits
@@ -79,6 +81,24 @@ def test_a_few_full_columns_beside_indicators_are_stored_apart():
     assert_array_equal(dense(mixed), x)
 
 
+@given(seed=st.integers(0, 10**6), full_rows=st.integers(0, 200))
+def test_storage_keeps_every_value_wherever_the_full_rows_lie(seed, full_rows):
+    random = np.random.default_rng(seed)
+    x = random.integers(-2, 3, (200, 60)) * (random.random((200, 60)) < 0.05) * 1.0
+    x[:full_rows, random.choice(60, 4)] = random.normal(size=(full_rows, 4))
+    plain = RawBlock(x + 0.0, np.zeros(200), np.ones(200))
+    block = replace(plain, x=best_storage(sparse.csr_array(x)))
+    assert_array_equal(dense(stored.unpack(stored.pack(block)).x), x)
+    assert checksum(block) == checksum(plain)
+
+
+@pytest.mark.parametrize("width", [2**16, 2**16 + 1])
+def test_a_stored_block_keeps_its_last_column(width):
+    x = sparse.csr_array(([1.0], [width - 1], [0, 1]), shape=(1, width))
+    back = stored.unpack(stored.pack(RawBlock(x, np.ones(1), np.ones(1))))
+    assert_array_equal(back.x.toarray(), x.toarray())
+
+
 def test_the_checksum_sees_every_role_but_not_the_rows_order_or_storage():
     x, y, w = np.eye(40)[np.arange(200) % 40], np.arange(200) % 2 * 1.0, np.ones(200)
     levels = (Coded.of(pa.array(["a", "b"] * 100)),)
@@ -113,3 +133,27 @@ def test_values_survive_any_rebatching(sizes, step):
     batches = streams.to_batches(b"".join(map(pickle.dumps, sent)), streams.STORED)
     cut = [batch.slice(at, step) for batch in batches for at in range(0, len(batch), step)]
     assert list(streams.unpickled(streams.batch_bytes(cut))) == sent
+
+
+def task_on_ten_partitions(way, keeping):
+    """The task's output, and its input."""
+    batches = (as_batch(np.ones((5, 2)), [True] * 5, partition) for partition in range(10))
+    task = Task(Reduction(lambda block: len(block.y), np.add), way)
+    return task.read_source(batches, Layout(1), keeping), batches
+
+
+def test_stored_rows_go_to_spark_only_after_the_input_has_ended(monkeypatch, tmp_path):
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
+    keeping = Keeping(0, checksum=True, cache=True, may_spool=True)
+    output, unread = task_on_ten_partitions(WayBack(), keeping)
+    first = next(output)
+    assert not list(unread) and not list(tmp_path.iterdir())
+    *copy, outcomes = streams.unpickled(streams.batch_bytes([first, *output]))
+    assert [stored.unpack(fields).partition for fields, _ in copy] == list(range(10))
+    assert sum(outcome.value for outcome in outcomes) == 50
+
+
+def test_a_task_that_withholds_its_value_leaves_no_input_unread():
+    output, unread = task_on_ten_partitions(WayBack(quota=1), Keeping(np.inf, checksum=False))
+    ((outcome,),) = streams.unpickled(streams.batch_bytes(output))
+    assert outcome.withheld and not list(unread)

@@ -72,7 +72,8 @@ def _weighted_bits(x: Matrix) -> Array:
     """Each row's sum of its values' bits, times an odd number for their column."""
     odd = 2 * np.arange(x.shape[1], dtype=np.uint64) + np.uint64(1)
     if isinstance(x, Mixed):
-        return _weighted_bits(x.rest) + np.einsum("ij,j->i", x.full.view(np.uint64), odd[x.columns])
+        full = np.einsum("ij,j->i", x.full.view(np.uint64), odd[x.columns])
+        return np.asarray(full + _weighted_bits(x.rest))
     if sparse.issparse(x):
         return np.asarray(with_values(x, x.data.view(np.uint64)) @ odd)
     return np.asarray(np.einsum("ij,j->i", x.view(np.uint64), odd))

@@ -39,7 +39,7 @@ def packed(kind: str, names: list[str], leading: list[str]) -> str:
         indices = f"CAST({name}.indices AS array<double>)"
         cases = f"""
             WHEN {size} IS NULL THEN concat({start(DENSE)}, {values})
-            WHEN array_min({values}) = 1 AND array_max({values}) = 1
+            WHEN get({values}, 0) = 1 AND array_min({values}) = 1 AND array_max({values}) = 1
                 THEN concat({start(f"-2D - {size}")}, {indices})
             ELSE concat({start(size)}, {indices}, {values})"""
     return f"CASE WHEN {name} IS NULL THEN {start('NULL')} {cases} END"

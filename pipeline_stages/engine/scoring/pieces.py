@@ -89,7 +89,9 @@ def _places(
     for own in summands:
         effects = own.effects.ravel()
         if is_large(len(effects)):
-            places.append((layers.taken(effects, own.index(0), own.effects.shape[-1]), "0"))
+            # Once, since in a loop that Spark interprets a slice would copy all the effects.
+            (row,) = layers.add_once(layers.taken(effects, own.index(0), own.effects.shape[-1]))
+            places.append((row, "0"))
         elif own.codes or is_looped:
             places.append((table, own.index(len(tabled))))
             tabled += effects.tolist()
