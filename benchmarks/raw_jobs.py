@@ -218,6 +218,7 @@ def absorbed(frames):
 
 SMALL = partial(table, rows=2 * K, levels=(3, 7, 12))
 OTHER = partial(table, rows=500 * K, numbers=15, levels=(2, 40, 900))
+MANY = partial(table, rows=300 * K, numbers=2, levels=(40,) * 30)
 JOBS = {
     "Raw table, 2M rows, 300 levels: fit": partial(fit, table),
     "Raw table: binomial fit": partial(fit, partial(table, label="binomial")),
@@ -238,6 +239,8 @@ JOBS = {
     ),
     "Raw table of 500k rows, 942 levels: scoring": partial(scoring, OTHER),
     "Raw table of 500k rows, 942 levels: intervals, against scoring": partial(intervals, OTHER),
+    "Raw table of 300k rows, 30 factors: fit": partial(fit, MANY),
+    "Raw table of 300k rows, 30 factors: scoring": partial(scoring, MANY),
     "Raw table of 2,000 rows: fit": partial(fit, SMALL),
     "Raw table of 2,000 rows: Poisson fit": partial(fit, partial(SMALL, label="poisson")),
     "Raw table of 2,000 rows: whole job": partial(whole_job, SMALL),

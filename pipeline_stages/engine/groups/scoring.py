@@ -109,10 +109,9 @@ class GroupReading(Reading):
             bad_vector = sql.text(f"A vector is null or has a null, NaN or infinity. {REMEDY}")
             errors[f"({is_valid}) IS NOT TRUE"] = f"raise_error({bad_vector})"
         if predictor.unseen == "error":
-            errors |= {
-                f"{code} = size({self.known[at]})": self.unseen_error(at, " in its group")
-                for at, code in self.codes.items()
-            }
+            for at, code in self.codes.items():
+                message = self.unseen_message(at, " in its group")
+                errors[f"{code} = size({self.known[at]})"] = f"raise_error({message})"
         return settled(
             layers,
             margin,

@@ -40,7 +40,8 @@ class Layers(Aliases):
         if not is_large(len(items)):
             return f"{function}({sql.literal(items)}, {', '.join(arguments)})"
         whole = sql.subquery(self.df.sparkSession, items)
-        return self.add_columns([F.call_function(function, whole, *map(F.expr, arguments))])[0]
+        part = F.call_function(function, whole, *map(F.expr, arguments))
+        return self.add_columns([F.least(part, part)])[0]  # as `sql.in_own_method`
 
     def add(self, values: Sequence[str]) -> list[str]:
         """The names of new columns with this SQL."""

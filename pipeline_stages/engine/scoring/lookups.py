@@ -28,7 +28,7 @@ def add_codes(layers: Layers, variables: Sequence[Variable]) -> list[tuple[str, 
         (Buckets if len(variable.levels) > FEW_LEVELS else Search)(layers, variable.levels, level)
         for variable, level in zip(variables, levels, strict=True)
     ]
-    starts = layers.add([search.start() for search in searches])
+    starts = layers.add([sql.in_own_method(search.start()) for search in searches])
     codes = [search.code(start) for search, start in zip(searches, starts, strict=True)]
     return list(zip(levels, layers.add([*map(sql.in_own_method, codes)]), strict=True))
 

@@ -24,6 +24,7 @@ from .pieces import Summand, scalar_pieces
 from .vectors import list_pieces
 
 MAX_FUSED_TERMS = 64  # and as many columns, which add to the same method
+TERMS_PER_LOOKUP = 5  # finding a level's code adds as much to that method as so many terms
 UNSEEN_REMEDY = 'Set unseenLevels="average", or filter such rows out.'
 REMEDY = 'Fill it, or set handleInvalid="skip".'
 
@@ -92,10 +93,10 @@ class Reading:
             )
         return checks
 
-    def unseen_error(self, at: int, where: str = "") -> str:
+    def unseen_message(self, at: int, where: str = "") -> str:
         remedy = f"', which the fit did not see{where}. {UNSEEN_REMEDY}"
         start = sql.text(f"{subject(self.variables[at])} has the level '")
-        return f"raise_error(concat({start}, left({self.levels[at]}, 60), {sql.text(remedy)}))"
+        return f"concat({start}, left({self.levels[at]}, 60), {sql.text(remedy)})"
 
     def packed(self, encoding: Encoding) -> tuple[kernels.RowColumns, list[Column]]:
         """The lists that a UDF takes, and how it makes the model's columns of them."""
@@ -129,9 +130,10 @@ def add_margin(reading: Reading, predictor: Predictor) -> str:
         for term, span in encoding.spans()
         if (variable := encoding.variables[term.variables[0]]).is_list
     ]
-    size = max(len(summands), len(layers.schema.fields))
+    size = max(len(summands) + TERMS_PER_LOOKUP * len(reading.codes), len(layers.schema.fields))
     fused = count == 1 and not lists and size <= MAX_FUSED_TERMS
 
+    errors = _unseen_errors(reading) if predictor.unseen == "error" else {}
     k = "0" if count == 1 else "k"
     totals = [
         double(coefficients[0, 0])
@@ -150,13 +152,19 @@ def add_margin(reading: Reading, predictor: Predictor) -> str:
     )
 
     is_valid = is_finite(margin if count == 1 else f"{margin}[0]")
-    unseen = {
-        f"{code} = {len(reading.variables[at].levels)}": reading.unseen_error(at)
+    return settled(layers, margin, is_valid, predictor.invalid, errors)
+
+
+def _unseen_errors(reading: Reading) -> dict[str, str]:
+    """One error for all categories. Its long message comes before the sums, to share their step."""
+    cases = [
+        f"WHEN {code} = {len(reading.variables[at].levels)} THEN {reading.unseen_message(at)}"
         for at, code in reading.codes.items()
-    }
-    return settled(
-        layers, margin, is_valid, predictor.invalid, unseen if predictor.unseen == "error" else {}
-    )
+    ]
+    if not cases:
+        return {}
+    (message,) = reading.layers.add([f"CASE {' '.join(cases)} END"])
+    return {f"{message} IS NOT NULL": f"raise_error({message})"}
 
 
 def checked_list(total: str, variable: Variable) -> str:

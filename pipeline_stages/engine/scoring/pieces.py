@@ -42,10 +42,11 @@ class Summand:
     codes: Sequence[str] = ()
     numbers: Sequence[str] = ()
 
-    def index(self, start: int) -> str:
-        """Of the first predictor's effect, in a table where these begin at `start`."""
+    @property
+    def index(self) -> str:
+        """Of the first predictor's effect, among the flat `effects`."""
         strides = [int(np.prod(self.effects.shape[axis + 1 :])) for axis in range(len(self.codes))]
-        return " + ".join([str(start), *map("{} * {}".format, self.codes, strides)])
+        return " + ".join(["0", *map("{} * {}".format, self.codes, strides)])
 
 
 def scalar_pieces(
@@ -54,12 +55,13 @@ def scalar_pieces(
     """`checks` has the message for each SQL value that, if `strict`, must be finite."""
     predictors = summands[0].effects.shape[-1]
     is_looped = predictors > 1 and predictors * len(summands) > MOST_WRITTEN_TERMS
-    places = _places(layers, summands, is_looped)
+    places = _places(layers, {at: own for at, own in enumerate(summands) if own.codes or is_looped})
 
     def terms(predictor: int | str) -> Iterable[str]:
-        for own, place in zip(summands, places, strict=True):
-            if place:
-                effect = f"get({place[0]}, {place[1]} + {predictor})"
+        for at, own in enumerate(summands):
+            if at in places:
+                table, start = places[at]
+                effect = f"get({table}, {start} + {predictor})"
             else:
                 effect = double(float(own.effects[int(predictor)]))
             yield " * ".join([*own.numbers, effect])
@@ -78,28 +80,20 @@ def scalar_pieces(
     return Pieces(layers.add([_in_methods(pieces + guards, fused)])[0], len(pieces) // predictors)
 
 
-def _places(
-    layers: Layers, summands: list[Summand], is_looped: bool
-) -> list[tuple[str, str] | None]:
-    """For each summand, the array that holds a row's effects and where they begin in it. None for
-    effects that are written out."""
-    (table,) = layers.fresh(1)
-    tabled: list[float] = []
-    places: list[tuple[str, str] | None] = []
-    for own in summands:
-        effects = own.effects.ravel()
-        if is_large(len(effects)):
-            # Once, since in a loop that Spark interprets a slice would copy all the effects.
-            (row,) = layers.add_once(layers.taken(effects, own.index(0), own.effects.shape[-1]))
-            places.append((row, "0"))
-        elif own.codes or is_looped:
-            places.append((table, own.index(len(tabled))))
-            tabled += effects.tolist()
-        else:
-            places.append(None)
-    if tabled:
-        layers.df = layers.df.selectExpr("*", f"{sql.numbers(tabled)} AS {table}")
-    return places
+def _places(layers: Layers, summands: dict[int, Summand]) -> dict[int, tuple[str, str]]:
+    """For each summand, the array that holds a row's effects, and where in it they begin."""
+    small = {at: own for at, own in summands.items() if not is_large(own.effects.size)}
+    tables = layers.add([sql.literal(own.effects.ravel()) for own in small.values()])
+    places = {at: (table, small[at].index) for at, table in zip(small, tables, strict=True)}
+
+    large = {at: own for at, own in summands.items() if at not in small}
+    rows = [
+        layers.taken(own.effects.ravel(), own.index, own.effects.shape[-1])
+        for own in large.values()
+    ]
+    # Once, since in a loop that Spark interprets, a slice would copy all the effects.
+    names = layers.add_once(*rows) if rows else []
+    return places | {at: (name, "0") for at, name in zip(large, names, strict=True)}
 
 
 def _pairs(first: str, second: str, body: str, fused: bool) -> str:
