@@ -92,6 +92,11 @@ def test_storage_keeps_every_value_wherever_the_full_rows_lie(seed, full_rows):
     assert checksum(block) == checksum(plain)
 
 
+def test_columns_that_are_full_only_in_the_first_rows_take_no_more_room():
+    x = sparse.vstack([sparse.csr_array(np.ones((100, 500))), sparse.eye(5000, 500)], "csr")
+    assert value_count(best_storage(sparse.csr_array(x))) == x.nnz
+
+
 @pytest.mark.parametrize("width", [2**16, 2**16 + 1])
 def test_a_stored_block_keeps_its_last_column(width):
     x = sparse.csr_array(([1.0], [width - 1], [0, 1]), shape=(1, width))

@@ -13,7 +13,7 @@ Matrix: TypeAlias = Any  # a 2-D ndarray, a scipy.sparse.csr_array or a Mixed
 EPSILON = float(np.finfo(float).eps)
 # BLAS beats sparse arithmetic once this share of a matrix's, or of a column's, values is not zero.
 DENSE_MATRIX, DENSE_COLUMN = 1 / 3, 0.75
-SAMPLED_ROWS = 64  # that show which columns are so full
+LEADING_ROWS = 64  # that suggest which columns are so full
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,11 @@ def best_storage(x: Matrix) -> Matrix:
     rows, width = x.shape
     if x.nnz >= DENSE_MATRIX * rows * width:
         return x.toarray()
-    sample = take_rows(x, slice(SAMPLED_ROWS))
+    sample = take_rows(x, slice(LEADING_ROWS))
     used, counts = np.unique(sample.indices, return_counts=True)
     columns = used[counts > DENSE_COLUMN * sample.shape[0]].astype(np.intp)
-    if len(columns) < 2:
+    # Sorted rows can mislead. Columns that are truly full take little more room when dense.
+    if len(columns) < 2 or DENSE_COLUMN * rows * len(columns) > x.nnz:
         return x
     # SciPy adds up the values that share a place, so all the other columns go to a spare one.
     spare = len(columns)
