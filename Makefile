@@ -1,9 +1,21 @@
 PYTHON ?= python3
+# pyfixest, one rival in the benchmark, has no build for Python 3.15.
+PYFIXEST_PYTHON ?= python3.14
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 export PYSPARK_PYTHON := $(BIN)/python
 
-.PHONY: demo test test-all lint bench
+is_current = $(shell $(1) -c 'import sys; print(sys.version_info >= (3, 15))' 2>/dev/null)
+ifneq ($(call is_current,$(PYTHON)),True)
+$(error This project needs Python 3.15 or later, and $(PYTHON) is not that. Name one: make PYTHON=python3.15)
+endif
+# An environment that an older Python made is made again.
+ifneq ($(call is_current,"$(BIN)/python"),True)
+.PHONY: $(VENV)/pyvenv.cfg
+endif
+
+.DEFAULT_GOAL := demo
+.PHONY: demo test test-all lint bench pyfixest
 
 demo: $(VENV)/test
 	"$(BIN)/python" examples/flights.py
@@ -11,7 +23,7 @@ demo: $(VENV)/test
 test: $(VENV)/test
 	"$(BIN)/python" -m pytest --numprocesses 2
 
-# Adds the examples, every store, clusters, Spark Connect, PySpark 3.5, the oldest dependencies, packaging and MLflow.
+# Adds the examples, every store, clusters, Spark Connect, packaging and MLflow.
 test-all: test $(VENV)/dev
 	"$(BIN)/python" -m pytest --numprocesses 2 -m slow
 	"$(BIN)/python" -m pytest -m deployment tests/deployment
@@ -21,11 +33,18 @@ lint: $(VENV)/dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
-bench: $(VENV)/bench
+bench: $(VENV)/test
 	"$(BIN)/python" benchmarks/speed.py $(JOBS)
 
+# Once this environment exists, the benchmark also races pyfixest.
+pyfixest: $(VENV)/pyvenv.cfg
+	$(PYFIXEST_PYTHON) -m venv $(VENV)/pyfixest
+	$(VENV)/pyfixest/bin/python -m pip install --quiet --upgrade pyfixest pyarrow
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv --clear $(VENV)
+
 # A file for each extra that is installed.
-$(VENV)/test $(VENV)/dev $(VENV)/bench: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/test $(VENV)/dev: pyproject.toml $(VENV)/pyvenv.cfg
 	"$(BIN)/python" -m pip install --quiet --editable ".[$(@F)]"
 	touch $@

@@ -1,5 +1,6 @@
 """The jobs on raw tables, and those for which MLlib has no stage of its own."""
 
+import subprocess
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from race import K, M, Race
 import pipeline_stages as ps
 
 FLIGHTS = Path(__file__).parents[1] / "examples" / "data" / "flights.parquet"
+PYFIXEST_PYTHON = Path(__file__).parents[1] / ".venv" / "pyfixest" / "bin" / "python"
 LOG_LINK = {
     "poisson": {"family": "poisson"},
     "gamma": {"family": "gamma", "link": "log"},
@@ -194,26 +196,20 @@ def groups(frames):
 
 
 def absorbed(frames):
-    import pyfixest
-
+    """Both sides start from Parquet. pyfixest runs in a process of its own environment."""
     raw = table(frames, numbers=5, levels=())
-    rows, formula = (
-        raw.rows.withColumn("firm", F.pmod(F.xxhash64("id"), F.lit(100 * K))),
-        f"{raw.formula} | firm",
-    )
-    frames.spark.conf.set("spark.sql.execution.arrow.pyspark.enabled", "true")
+    path, formula = str(frames.folder / "panel"), f"{raw.formula} | firm"
+    raw.rows.withColumn("firm", F.pmod(F.xxhash64("id"), F.lit(100 * K))).write.parquet(path)
+    rows = frames.spark.read.parquet(path)
     stage = ps.NormalEquationRegression(formula=formula, clusterCol="firm")
-    return Race(
-        lambda: stage.fit(rows).summary.coefficientStandardErrors[0],
-        [
-            lambda: (
-                pyfixest.feols(formula, rows.toPandas(), vcov={"CRV1": "firm"}, fixef_rm="none")
-                .se()
-                .iloc[0]
-            )
-        ],
-        float,
-    )
+    command = [PYFIXEST_PYTHON, Path(__file__).with_name("pyfixest_rival.py"), path, formula]
+    rival = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def theirs():
+        print("fit", file=rival.stdin, flush=True)
+        return rival.stdout.readline()
+
+    return Race(lambda: stage.fit(rows).summary.coefficientStandardErrors[0], [theirs], float)
 
 
 SMALL = partial(table, rows=2 * K, levels=(3, 7, 12))
@@ -254,5 +250,6 @@ JOBS = {
     },
     "Huber, cached, 1M x 20": huber,
     "10,000 groups of 200 rows, against statsmodels": groups,
-    "100,000 absorbed levels, 2M rows, against pyfixest": absorbed,
 }
+if PYFIXEST_PYTHON.exists():
+    JOBS["100,000 absorbed levels, 2M rows, against pyfixest"] = absorbed

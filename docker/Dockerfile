@@ -1,9 +1,10 @@
-ARG BASE=debian:bookworm-slim
+# Debian 13's default Java is 21, which Spark supports.
+ARG BASE=python:3.15-slim-trixie
 FROM ${BASE}
 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        libnss-wrapper libopenblas0-pthread openjdk-17-jre-headless procps python3-venv \
+        default-jre-headless libnss-wrapper libopenblas0-pthread procps \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 spark \
     && python3 -m venv /opt/venv
