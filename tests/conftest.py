@@ -17,7 +17,7 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--master", default="local[2]")
     parser.addoption("--connect", action="store_true", help="run on Spark Connect")
-    parser.addoption("--ansi", choices=["true", "false"], help="unset, the version's default")
+    parser.addoption("--ansi", choices=["true", "false"], default="true")
     parser.addoption("--sweep", type=int, default=60, help="how many seeds each sweep tries")
 
 
@@ -31,14 +31,13 @@ def spark(request, tmp_path_factory):
     option = request.config.getoption
     builder = (
         SparkSession.builder.config("spark.sql.shuffle.partitions", "4")
+        .config("spark.sql.ansi.enabled", option("ansi"))
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
         # Short jobs finish sooner without the optimising compiler.
         .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1")
     )
-    if option("ansi"):
-        builder = builder.config("spark.sql.ansi.enabled", option("ansi"))
     session = (builder.remote if option("connect") else builder.master)(
         option("master")
     ).getOrCreate()

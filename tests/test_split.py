@@ -115,8 +115,6 @@ def test_the_frames_own_columns_select_from_a_side_and_a_stream_needs_keys(spark
 
 
 def test_keys_that_are_equal_under_a_collation_stay_together(spark):
-    if spark.version < "4":
-        pytest.skip("Spark 3.5 has no collations")
     rows = spark.range(400).selectExpr(
         "id", "collate(concat(if(id < 200, 'a', 'A'), id % 200), 'UTF8_LCASE') AS name"
     )

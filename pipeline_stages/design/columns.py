@@ -31,7 +31,7 @@ class ColumnMaker:
     products: tuple[Product, ...]  # all other terms
 
     @staticmethod
-    def of(encoding: Encoding) -> "ColumnMaker":
+    def of(encoding: Encoding) -> ColumnMaker:
         widths = [0 if variable.is_category else variable.width for variable in encoding.variables]
         places, copied, products = np.cumsum([0, *widths]), [np.zeros((2, 0), int)], []
         for term, span in encoding.spans():
@@ -49,7 +49,7 @@ class ColumnMaker:
                 )
         return ColumnMaker(encoding.width, int(places[-1]), np.hstack(copied), tuple(products))
 
-    def only(self, place: int | None = None, variable: int | None = None) -> "ColumnMaker":
+    def only(self, place: int | None = None, variable: int | None = None) -> ColumnMaker:
         """With zeros but in the terms that hold the number at `place`, or the category
         `variable`."""
         own = (
@@ -59,7 +59,7 @@ class ColumnMaker:
         )
         return replace(self, copied=self.copied[:, self.copied[0] == place], products=tuple(own))
 
-    def without(self, variable: int) -> "ColumnMaker":
+    def without(self, variable: int) -> ColumnMaker:
         """With zeros in the terms that hold that category."""
         own = self.only(variable=variable).products
         return replace(self, products=tuple(p for p in self.products if p not in own))

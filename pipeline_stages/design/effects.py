@@ -35,7 +35,7 @@ class Effects:
     @staticmethod
     def of(
         encoding: Encoding, family: Family, coefficients: Array
-    ) -> tuple["Effects", Encoding, list[str]]:
+    ) -> tuple[Effects, Encoding, list[str]]:
         """Also the encoding with the derivatives as further variables, and the effects' names."""
         places = np.cumsum([0, *(0 if v.is_category else v.width for v in encoding.variables)])
         numbers = {

@@ -51,13 +51,13 @@ class Encoding:
         levels: Sequence[Mapping[str, float]],
         references: Mapping[str, Any],
         keeps_every_level: bool,
-    ) -> "Encoding":
+    ) -> Encoding:
         """Given the weights of the levels of each of the `categories`."""
         own = zip(self.categories().items(), levels, strict=True)
         found = {use: v.with_levels(weights, references.get(v.name)) for (use, v), weights in own}
         return self.with_contrasts(keeps_every_level, references).with_categories(found)
 
-    def with_categories(self, found: Mapping[int | str, Variable]) -> "Encoding":
+    def with_categories(self, found: Mapping[int | str, Variable]) -> Encoding:
         variables = tuple(found.get(at, variable) for at, variable in enumerate(self.variables))
         return replace(
             self,
@@ -66,7 +66,7 @@ class Encoding:
             absorbed=found.get(LEVEL),
         )
 
-    def with_contrasts(self, keeps_every_level: bool, references: Mapping[str, Any]) -> "Encoding":
+    def with_contrasts(self, keeps_every_level: bool, references: Mapping[str, Any]) -> Encoding:
         """R's rule: a term leaves out a factor's reference if earlier terms hold the rest of it."""
         terms: list[Term] = []
         needs_constant = not (self.intercept or self.absorbed)
@@ -181,13 +181,13 @@ class Encoding:
             name if name in own else next((n for n in own if sorted(n.split(":")) == pieces), name)
         )
 
-    def in_full(self) -> "Encoding":
+    def in_full(self) -> Encoding:
         """With a column for every level."""
         return replace(
             self, terms=tuple(Term(t.variables, (False,) * len(t.variables)) for t in self.terms)
         )
 
-    def columns_among(self, full: "Encoding") -> Array:
+    def columns_among(self, full: Encoding) -> Array:
         """Where each column stands in a `full` encoding of the same terms, or -1 if that lacks a
         level of it."""
         places = [np.zeros(0, int)]

@@ -9,11 +9,11 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Expression: TypeAlias = tuple[Any, ...]
+type Expression = tuple[Any, ...]
 COLUMN, NUMBER, TEXT = "column", "number", "text"
 MAX_DEPTH, MAX_SQL = 100, 10**5
 INFINITY = "CAST('Infinity' AS DOUBLE)"
@@ -148,7 +148,7 @@ def parse(text: str, wrappers: tuple[str, ...] = ()) -> tuple[str, Expression]:
         top: Any = ast.parse(TOKEN.sub(plain, text).replace("^", "**").strip(), mode="eval").body
         wrapper = called(top) if called(top) in wrappers else ""
         return wrapper, tree(top.args[0] if wrapper else top, 0)
-    except (SyntaxError, ValueError, KeyError, OverflowError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, KeyError, OverflowError, RecursionError, MemoryError:
         raise ValueError(
             f"The formula's {text[:60]!r} is not understood. An expression may hold + - * / ^, one "
             f"comparison, and I, {', '.join(FUNCTIONS)}. Compute anything else as a column first."

@@ -24,7 +24,7 @@ class Factor:
     wrapper: str = ""
 
     @staticmethod
-    def of_column(name: str) -> "Factor":
+    def of_column(name: str) -> Factor:
         return Factor(name, expressions.column(name))
 
     @property

@@ -53,7 +53,7 @@ class Variable:
             return [self.name]
         return [f"{self.name}_{level}" for level in self.level_names[int(contrast) :]]
 
-    def with_levels(self, weights: Mapping[str, float], reference: Any = None) -> "Variable":
+    def with_levels(self, weights: Mapping[str, float], reference: Any = None) -> Variable:
         """With the levels that occur in sorted order, after any that is named as the
         `reference`."""
         weights = dict.fromkeys(FLAG_LEVELS, 0.0) | dict(weights) if self.kind == FLAG else weights
@@ -77,7 +77,7 @@ class Variable:
             return self._codes.get(
                 _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
             )
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return None
 
     def value_in(self, row: Mapping[str, Any]) -> Any:

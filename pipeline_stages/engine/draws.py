@@ -30,10 +30,10 @@ class Draws:
         draw = f"xxhash64('split {self.depth} {self.seed}', {self.content}, {self.copy})"
         return f"pmod({draw}, {DRAWS}) < {int(self.fraction * DRAWS)}"
 
-    def numbered(self, copy: str) -> "Draws":
+    def numbered(self, copy: str) -> Draws:
         return replace(self, copy=copy)
 
-    def deeper(self, levels: int) -> "Draws":
+    def deeper(self, levels: int) -> Draws:
         return replace(self, depth=self.depth + levels)
 
 
@@ -45,7 +45,7 @@ class Look:
     copies: float  # about how many rows draw together with a typical one, itself included
 
     @staticmethod
-    def of(rows: DataFrame, draws: Draws) -> "Look":
+    def of(rows: DataFrame, draws: Draws) -> Look:
         """One scan. If each distinct row gets a random sign, the square of the signs' sum is on
         average the sum of the squared numbers of copies."""
         counts = [f"count_if({draws.deeper(at).is_train})" for at in range(DEPTHS_AT_ONCE)]

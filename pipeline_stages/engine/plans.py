@@ -66,7 +66,7 @@ class PhysicalPlan:
     size: float  # the most bytes that any step is thought to give
 
     @staticmethod
-    def of(df: DataFrame) -> "PhysicalPlan":
+    def of(df: DataFrame) -> PhysicalPlan:
         costs, _, physical = _explained(df, "COST").partition("== Physical Plan ==")
         steps = _steps(physical)
         end = next((at for at, step in enumerate(steps) if SHUFFLE.match(step)), len(steps))
@@ -89,7 +89,7 @@ class LogicalPlan:
     steps: list[str]  # from the top down
 
     @staticmethod
-    def of(df: DataFrame) -> "LogicalPlan":
+    def of(df: DataFrame) -> LogicalPlan:
         analysed = _explained(df, "EXTENDED").partition("== Analyzed Logical Plan ==")[2]
         return LogicalPlan(_steps(analysed.partition("== Optimized")[0])[1:])  # after the schema
 

@@ -1,5 +1,6 @@
 """What a session runs on, as far as it will say."""
 
+import os
 import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -23,11 +24,6 @@ def may_write_files(spark: SparkSession, storage_level: str) -> bool:
     return "DISK" in storage_level and setting(spark, "spark.io.encryption.enabled") != "true"
 
 
-def server_version(spark: SparkSession) -> tuple[int, ...]:
-    """Major and minor. A Connect client's own may differ."""
-    return tuple(map(int, re.findall(r"\d+", spark.version)[:2]))
-
-
 def on_a_worker(spark: SparkSession, look: Callable[[], str]) -> str:
     def run(one_row: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (pa.record_batch([[look()]], ["answer"]) for _ in one_row)
@@ -43,14 +39,13 @@ class LocalMachine:
     scratch: str  # Spark's local directory
 
     @staticmethod
-    def of(spark: SparkSession) -> "LocalMachine | None":
+    def of(spark: SparkSession) -> LocalMachine | None:
         if spark not in _machines:
             _machines[spark] = _look(spark)
         return _machines[spark]
 
 
-_machines: "weakref.WeakKeyDictionary[SparkSession, LocalMachine | None]"
-_machines = weakref.WeakKeyDictionary()
+_machines = weakref.WeakKeyDictionary[SparkSession, LocalMachine | None]()
 
 
 def _look(spark: SparkSession) -> LocalMachine | None:
@@ -59,9 +54,7 @@ def _look(spark: SparkSession) -> LocalMachine | None:
         return None
 
     def look() -> str:
-        import os
-
-        return f"{os.cpu_count()},{os.environ.get('SPARK_LOCAL_DIRS', '')}"
+        return f"{os.process_cpu_count()},{os.environ.get('SPARK_LOCAL_DIRS', '')}"
 
     found, scratch, *_ = on_a_worker(spark, look).split(",")
     cores = int(found if master[1] == "*" else master[1] or 1)

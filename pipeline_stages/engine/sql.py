@@ -13,12 +13,10 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type
 
 from ..design import expressions
 from ..design.variables import FLAG, TEXT, Variable
 from ..numerics.linalg.matrices import Array
-from .session import server_version
 
 LARGEST_EXACT = 2**53  # whole number in a double
 SHORT_ARRAY = 32  # a longer one is quicker to parse as one string
@@ -64,12 +62,11 @@ def literal(items: Array | Sequence[str]) -> str:
 
 def subquery(spark: SparkSession, items: Array | Sequence[str]) -> Column:
     """A constant array that reaches the tasks as one run of bytes."""
-    if server_version(spark) < (4, 0):  # where only SQL text can hold a subquery
-        return F.expr(f"(SELECT {literal(items)} FROM VALUES (1))")
     flat = pa.array(items)
-    kind = T.ArrayType(from_arrow_type(flat.type), containsNull=False)
-    one_row = pa.table({"items": pa.ListArray.from_arrays([0, len(flat)], flat)})
-    return spark.createDataFrame(one_row, T.StructType().add("items", kind, False)).scalar()
+    kind = pa.list_(pa.field("item", flat.type, nullable=False))
+    lists = pa.ListArray.from_arrays([0, len(flat)], flat, kind)
+    one_row = pa.table([lists], schema=pa.schema([pa.field("items", kind, nullable=False)]))
+    return spark.createDataFrame(one_row).scalar()
 
 
 def in_own_method(value: str) -> str:
@@ -84,7 +81,7 @@ def total(terms: Sequence[str]) -> str:
 
 
 def is_collated(kind: T.DataType) -> bool:
-    return getattr(kind, "collation", "UTF8_BINARY") != "UTF8_BINARY"
+    return isinstance(kind, T.StringType) and not kind.isUTF8BinaryCollation()
 
 
 def level(variable: Variable, name: Callable[[str], str], kind: T.DataType | None) -> str:

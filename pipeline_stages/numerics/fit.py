@@ -22,7 +22,7 @@ class Bounds:
 
     @property
     def on_intercepts(self) -> bool:
-        return bool(np.isfinite([self.lower[:, 0], self.upper[:, 0]]).any())
+        return bool(np.isfinite(np.append(self.lower[:, 0], self.upper[:, 0])).any())
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class NoErrors(StrEnum):
     HUBER = "huber"
 
     @staticmethod
-    def under(settings: Settings) -> "NoErrors | None":
+    def under(settings: Settings) -> NoErrors | None:
         if settings.reg_param > 0:
             return NoErrors.PENALISED
         return NoErrors.BOUNDED if settings.bounds else None

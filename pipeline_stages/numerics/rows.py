@@ -4,13 +4,11 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from .linalg.matrices import Array, Matrix, margins, stacked, take_rows, value_count
-
-V = TypeVar("V")
 
 # The names of a block's keys.
 FOLD, LEVEL = "fold", "level"
@@ -79,7 +77,7 @@ class Block:
         )
 
     @staticmethod
-    def joined(blocks: Sequence["Block"]) -> "Block":
+    def joined(blocks: Sequence[Block]) -> Block:
         """All their rows, in order."""
         first = blocks[0]
         offsets = [block.offset for block in blocks if block.offset is not None]
@@ -106,18 +104,18 @@ class Rows(ABC):
     """Data that can be passed over."""
 
     @abstractmethod
-    def reduce(self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+    def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         """One pass: a value `of` each block. A partition's values are merged in their order."""
 
     @abstractmethod
-    def sorted_by(self, keys: Sequence[str]) -> "Rows":
+    def sorted_by(self, keys: Sequence[str]) -> Rows:
         """The same rows, with those that agree in `keys` next to each other in one partition."""
 
-    def mapped(self, change: Callable[[Block], Block]) -> "Rows":
+    def mapped(self, change: Callable[[Block], Block]) -> Rows:
         """The rows as `change` leaves each block."""
         return MappedRows(self, lambda block: [change(block)])
 
-    def in_chunks(self, cut: Callable[[Block], Iterable[Block]]) -> "Rows":
+    def in_chunks(self, cut: Callable[[Block], Iterable[Block]]) -> Rows:
         """The rows with each block replaced by those that `cut` makes of it."""
         return MappedRows(self, cut)
 
@@ -135,7 +133,7 @@ class LocalRows(Rows):
         self.blocks = list(blocks)
         self.passes = 0
 
-    def reduce(self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+    def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         self.passes += 1
         return functools.reduce(merge, map(of, self.blocks))
 
@@ -149,7 +147,7 @@ class MappedRows(Rows):
     rows: Rows
     change: Callable[[Block], Iterable[Block]]
 
-    def reduce(self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+    def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         change = self.change  # so that the function below travels without `self.rows`
         return self.rows.reduce(
             lambda block: functools.reduce(merge, map(of, change(block))), merge
@@ -170,6 +168,6 @@ def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
     return tuple(a + b for a, b in zip(left, right, strict=True))
 
 
-def total(sums: Iterable[V]) -> V:
+def total[V](sums: Iterable[V]) -> V:
     """Of tuples of sums."""
     return functools.reduce(add, sums)  # type: ignore[arg-type]

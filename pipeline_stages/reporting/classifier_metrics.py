@@ -1,12 +1,12 @@
 """MLlib's classification metrics, under its names."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame
+lazy from matplotlib.axes import Axes
 
 from ..engine.sql import column
 from ..numerics.families.classes import Classes
@@ -14,9 +14,6 @@ from ..numerics.inference.tallies import Histogram, Tally
 from ..numerics.linalg.matrices import Array
 from . import plots
 from .evaluation import Metrics
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class LogisticMetrics(Metrics):
@@ -102,10 +99,10 @@ class LogisticMetrics(Metrics):
     def fMeasureByThreshold(self) -> DataFrame:
         return self._by_threshold("F-Measure")
 
-    def plotRoc(self, ax: "Axes | None" = None) -> "Axes":
+    def plotRoc(self, ax: Axes | None = None) -> Axes:
         return plots.roc(self._roc, ax)
 
-    def plotCalibration(self, ax: "Axes | None" = None) -> "Axes":
+    def plotCalibration(self, ax: Axes | None = None) -> Axes:
         """The observed share of class 1 against its predicted probability, by tenths of the
         rows."""
         return plots.calibration(self._binary_histogram(), ax)

@@ -1,9 +1,9 @@
 """A logistic model's training summary."""
 
 import math
-from typing import TYPE_CHECKING
 
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from ..numerics.linalg.matrices import Array
 from ..stages.record import Record
@@ -12,9 +12,6 @@ from .classifier_metrics import LogisticMetrics
 from .evaluation import Evaluation
 from .render import term_label
 from .summary import FitSummary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class LogisticSummary(FitSummary, LogisticMetrics):
@@ -47,7 +44,7 @@ class LogisticSummary(FitSummary, LogisticMetrics):
         table = pd.DataFrame(self._record.tables["blocks"]).rename_axis("block")
         return table.join(pd.DataFrame(estimates, fitted, names))
 
-    def plotBlocks(self, ax: "Axes | None" = None, top: int = 30) -> "Axes":
+    def plotBlocks(self, ax: Axes | None = None, top: int = 30) -> Axes:
         """The blocks' estimates around the final one, for the first `top` terms."""
         estimates = self._block_estimates()[1]
         if not len(estimates):

@@ -1,24 +1,22 @@
 """Pictures of a fit, from data that are already on the driver. They need the `plot` extra."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from matplotlib.axes import Axes
 
 from ..numerics.inference.tallies import Histogram
 from ..numerics.linalg.matrices import Array
 from .render import term_label
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 LONGEST_LABEL, ROW_INCHES, FEW_POINTS = 60, 0.2, 500
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
-def coefficients(table: pd.DataFrame, ax: "Axes | None", top: int) -> "Axes":
+def coefficients(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     """`table` also has each row's `group`, and why it is `absent` if it has no estimate."""
     has_errors = bool(table["stdError"].notna().any())
     clarity = (
@@ -35,7 +33,7 @@ def coefficients(table: pd.DataFrame, ax: "Axes | None", top: int) -> "Axes":
     return _by_term(ax, labels, f"Estimate{' with 95% interval' * has_errors}{part}")
 
 
-def convergence(history: Sequence[float], ax: "Axes | None", label: str | None) -> "Axes":
+def convergence(history: Sequence[float], ax: Axes | None, label: str | None) -> Axes:
     ax = _axes(ax)
     ax.plot(history, marker="o" if len(history) < 30 else "", markersize=3, label=label)
     ax.set(xlabel="Iteration", ylabel="Objective")
@@ -45,7 +43,7 @@ def convergence(history: Sequence[float], ax: "Axes | None", label: str | None) 
     return ax
 
 
-def residuals(fitted: Array, errors: Array, ax: "Axes | None") -> "Axes":
+def residuals(fitted: Array, errors: Array, ax: Axes | None) -> Axes:
     ax = _axes(ax)
     size, opacity = (16, 0.8) if len(fitted) < FEW_POINTS else (6, 0.35)
     ax.scatter(fitted, errors, s=size, alpha=opacity, linewidths=0)
@@ -59,7 +57,7 @@ def residuals(fitted: Array, errors: Array, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def quantiles(errors: Array, ax: "Axes | None") -> "Axes":
+def quantiles(errors: Array, ax: Axes | None) -> Axes:
     ax, normal = _axes(ax), special.ndtri((np.arange(len(errors)) + 0.5) / len(errors))
     ax.scatter(normal, np.sort(errors), s=6, linewidths=0)
     # As R draws it, the line goes through the quartiles.
@@ -70,7 +68,7 @@ def quantiles(errors: Array, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def roc(curve: tuple[Array, Array], ax: "Axes | None") -> "Axes":
+def roc(curve: tuple[Array, Array], ax: Axes | None) -> Axes:
     ax, area = _axes(ax), np.diff(curve[0]) @ (curve[1][1:] + curve[1][:-1]) / 2
     ax.plot(*curve, label=f"ROC (area {area:.3f})")
     ax.plot([0, 1], [0, 1], **GUIDE)
@@ -79,7 +77,7 @@ def roc(curve: tuple[Array, Array], ax: "Axes | None") -> "Axes":
     return ax
 
 
-def calibration(scores: Histogram, ax: "Axes | None") -> "Axes":
+def calibration(scores: Histogram, ax: Axes | None) -> Axes:
     ax, weights = _axes(ax), scores.sums[0] + scores.sums[1]
     tenth = (10 * (np.cumsum(weights) - weights / 2) / weights.sum()).astype(int)
     starts = np.flatnonzero(np.diff(tenth, prepend=-1))
@@ -91,7 +89,7 @@ def calibration(scores: Histogram, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def blocks(estimates: Array, table: pd.DataFrame, ax: "Axes | None", top: int) -> "Axes":
+def blocks(estimates: Array, table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     """`estimates` has a row for each fitted block, and a column for each row of `table`."""
     has_errors = table["stdError"].notna().any()
     unit = table["stdError"].to_numpy() if has_errors else 1.0
@@ -112,7 +110,7 @@ def _short(term: Any) -> str:
     return label if len(label) <= LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"
 
 
-def _by_term(ax: "Axes", labels: list[str], meaning: str) -> "Axes":
+def _by_term(ax: Axes, labels: list[str], meaning: str) -> Axes:
     ax.axvline(0, **GUIDE)
     ax.set_yticks(range(len(labels)), labels, parse_math=False)
     ax.set(xlabel=meaning, ylim=(max(len(labels), 1) - 0.5, -0.5))
@@ -122,7 +120,7 @@ def _by_term(ax: "Axes", labels: list[str], meaning: str) -> "Axes":
     return ax
 
 
-def _axes(ax: "Axes | None", rows: int = 0) -> "Axes":
+def _axes(ax: Axes | None, rows: int = 0) -> Axes:
     if ax is not None:
         return ax
     try:

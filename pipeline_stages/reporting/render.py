@@ -14,7 +14,9 @@ def as_text(title: str, table: pd.DataFrame, letter: str, notes: list[str]) -> s
     cells, notes = _cells(table, letter, notes)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), stars]).rstrip()
+        "  ".join(
+            [name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:-1], strict=True), stars]
+        ).rstrip()
         for name, *numbers, stars in cells
     ]
     return "\n".join([title, "", *lines, "", *notes])

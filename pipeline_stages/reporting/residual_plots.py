@@ -1,28 +1,25 @@
 """Plots of a sample of a regression's residuals."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+lazy from matplotlib.axes import Axes
 
 from ..numerics.linalg.matrices import Array
 from . import plots
 from .evaluation import Metrics
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 SAMPLE_SEED = 7919  # not one that users give to `rand`, whose draws it would repeat
 
 
 class ResidualPlots(Metrics, ABC):
-    def plotResiduals(self, ax: "Axes | None" = None, points: int = 5000) -> "Axes":
+    def plotResiduals(self, ax: Axes | None = None, points: int = 5000) -> Axes:
         """Residuals against fitted values, for at most `points` rows drawn at random."""
         return plots.residuals(*self._sample(points), ax)
 
-    def plotQQ(self, ax: "Axes | None" = None, points: int = 5000) -> "Axes":
+    def plotQQ(self, ax: Axes | None = None, points: int = 5000) -> Axes:
         """The quantiles of such a sample's residuals against a normal distribution's."""
         return plots.quantiles(self._sample(points)[1], ax)
 

@@ -51,8 +51,8 @@ def group_interval(
     if template.no_errors:
         covariance_of(template)  # which says why there is none
     _check_one_predictor(template, "Intervals")
-    spark, model = reading.layers.df.sparkSession, reading.model
-    quantiles = udfs.list_udf(spark, kernels.on_numbers(critical_values, checked_level(level)))
+    model = reading.model
+    quantiles = udfs.list_udf(kernels.on_numbers(critical_values, checked_level(level)))
     (critical,) = reading.layers.add_columns([quantiles(F.array(model["testDf"]))[0]])
     noise = model["dispersion"] if wants_prediction(template.family.is_quadratic, kind) else "0D"
     (half_width,) = reading.layers.add([f"{critical} * sqrt({reading.variance()} + {noise})"])
@@ -145,7 +145,7 @@ def _inputs(
 def _with_columns(
     reading: Reading, names: Sequence[str], compute: Callable[..., Array], inputs: list[str]
 ) -> DataFrame:
-    udf = udfs.list_udf(reading.layers.df.sparkSession, compute)
+    udf = udfs.list_udf(compute)
     (values,) = reading.layers.add_columns([udf(F.expr(sql.array(inputs)))])
     return reading.layers.finish(
         [F.expr(f"nanvl({values}[{at}], NULL)").alias(name) for at, name in enumerate(names)]

@@ -3,16 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..design.listing import listed
 from . import advice, plots, render
 from .hypotheses import Hypotheses
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class FitSummary(Hypotheses, ABC):
@@ -97,8 +95,8 @@ class FitSummary(Hypotheses, ABC):
         return self._fit.criterion(self.logLikelihood, math.log(self._fit.observations))
 
     def plotCoefficients(
-        self, ax: "Axes | None" = None, top: int = 30, terms: str | Sequence[Any] | None = None
-    ) -> "Axes":
+        self, ax: Axes | None = None, top: int = 30, terms: str | Sequence[Any] | None = None
+    ) -> Axes:
         """The features' estimates with 95% intervals: those of `terms`, as in `waldTest`, or all.
 
         Of more than `top`, each of the model's terms shows its clearest before any shows a second.
@@ -113,7 +111,7 @@ class FitSummary(Hypotheses, ABC):
         table = table.assign(group=groups[fit.positions][self._shown], absent=absent[self._shown])
         return plots.coefficients(table[chosen[self._shown]], ax, top)
 
-    def plotConvergence(self, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
+    def plotConvergence(self, ax: Axes | None = None, label: str | None = None) -> Axes:
         """The objective against the iteration."""
         return plots.convergence(self.objectiveHistory, ax, label)
 

@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.ml.util import MLWriter
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, is_remote
 from pyspark.sql import functions as F
-from pyspark.sql.utils import is_remote
+lazy from pyspark.ml.connect.readwrite import RemoteMLWriter
 
 from ..numerics.linalg.matrices import Array
 from . import tables
@@ -75,11 +75,14 @@ def write_metadata(spark: SparkSession, path: str, line: str) -> None:
 def remove(spark: SparkSession, path: str) -> None:
     """DataFrames cannot delete, so this is the call by which MLlib's writers overwrite."""
     if is_remote():
-        from pyspark.ml.connect.readwrite import RemoteMLWriter
-
         RemoteMLWriter.handleOverwrite(path, True)
     else:
-        MLWriter().session(spark)._handleOverwrite(path)
+        _EmptyWriter().session(spark).overwrite().save(path)
+
+
+class _EmptyWriter(MLWriter):
+    def saveImpl(self, path: str) -> None:
+        """Writes nothing in place of what `save` has removed."""
 
 
 def _parts(saved: Saved) -> tuple[str, dict[str, Any]]:

@@ -3,21 +3,19 @@
 import json
 import tempfile
 import uuid
-from typing import Any, TypeVar
+from typing import Any
 
-from pyspark.ml.classification import LogisticRegressionModel
 from pyspark.ml.linalg import Matrix, MatrixUDT, Vector, VectorUDT
-from pyspark.ml.regression import GeneralizedLinearRegressionModel, LinearRegressionModel
+from pyspark.ml.util import MLReadable
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from .files import write_metadata
 
-M = TypeVar("M", GeneralizedLinearRegressionModel, LinearRegressionModel, LogisticRegressionModel)
 TYPES = {bool: T.BooleanType(), int: T.IntegerType(), float: T.DoubleType()}
 
 
-def native_model(
+def native_model[M: MLReadable[Any]](
     kind: type[M], data: dict[str, Any], params: dict[str, Any], folder: str | None
 ) -> M:
     """`data` is the one row that MLlib saves. Executors must be able to reach `folder`."""
@@ -37,7 +35,8 @@ def native_model(
         spark.createDataFrame([tuple(data.values())], schema).coalesce(1).write.parquet(
             f"{path}/data"
         )
-        return kind.load(path)
+        model: M = kind.load(path)
+        return model
 
 
 def _type(value: Any) -> T.DataType:

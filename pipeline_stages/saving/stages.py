@@ -4,7 +4,7 @@ import copy
 import functools
 import time
 from dataclasses import replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from pyspark.ml.param import Params
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
@@ -12,8 +12,6 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from . import files
 from .files import Saved
 from .schema import Contents
-
-S = TypeVar("S", bound="Persistent")
 
 
 class Persistent(Params, MLWritable, MLReadable[Any]):
@@ -87,7 +85,7 @@ class Writer(MLWriter):
         )
 
 
-class Reader(MLReader[S], Generic[S]):
+class Reader[S: "Persistent"](MLReader[S]):
     def __init__(self, kind: type[S]) -> None:
         super().__init__()
         self.kind = kind

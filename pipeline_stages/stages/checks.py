@@ -3,22 +3,20 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pyspark.ml.linalg import DenseMatrix, DenseVector
 from pyspark.ml.param import Param, Params, TypeConverters
 
-T = TypeVar("T")
-P = TypeVar("P", bound=Params)
-Check = Callable[[str, Any], T]  # (the param's name, a value) -> the value to store
+type Check[T] = Callable[[str, Any], T]  # (the param's name, a value) -> the value to store
 
 
-def param(name: str, check: Check[T], doc: str) -> "Param[T]":
+def param[T](name: str, check: Check[T], doc: str) -> Param[T]:
     return Param(Params._dummy(), name, doc, lambda value: check(name, value))
 
 
-def accessors(of: "Param[T]") -> tuple[Callable[[Any], T], Callable[[P, T], P]]:
+def accessors[T, P: Params](of: Param[T]) -> tuple[Callable[[Any], T], Callable[[P, T], P]]:
     """The getter and the setter that spark.ml expects of a param."""
 
     def get(self: Any) -> T:
@@ -63,7 +61,7 @@ def one_of(*options: str) -> Check[str]:
     return check
 
 
-def list_of(item: Check[T]) -> Check[list[T]]:
+def list_of[T](item: Check[T]) -> Check[list[T]]:
     def check(name: str, value: Any) -> list[T]:
         if isinstance(value, str):
             raise TypeError(f"{name} takes a list, such as [{value[:60]!r}].")

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pyspark.ml import Estimator
@@ -23,8 +23,6 @@ from .model import BaseModel, label_output
 from .params import IntervalParams, StorageParams
 from .record import Record
 
-M = TypeVar("M", bound=BaseModel[Any])
-
 
 def way_out(settings: Settings, use_descent: str) -> str:
     """Of too many features.
@@ -36,7 +34,7 @@ def way_out(settings: Settings, use_descent: str) -> str:
     )
 
 
-class BaseEstimator(Estimator[M], StorageParams, IntervalParams, Persistent):
+class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalParams, Persistent):
     _absorbs = False
     _model_class: type[M] | None = None  # if a GroupedEstimator can wrap this stage
 

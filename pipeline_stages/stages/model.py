@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import pandas as pd
 from pyspark.ml import Model
@@ -31,11 +31,9 @@ from ..saving.stages import Persistent
 from .params import CommonParams, IntervalParams, PenaltyParams
 from .record import Record
 
-S = TypeVar("S")
-Features = Vector | Array | list[float] | Mapping[str, Any] | Row
-Outputs = dict[
-    str, tuple[Column, dict[str, Any] | None]
-]  # by param, a column and any ML attributes
+type Features = Vector | Array | list[float] | Mapping[str, Any] | Row
+# By param, a column and any ML attributes.
+type Outputs = dict[str, tuple[Column, dict[str, Any] | None]]
 
 
 def label_output(stage: CommonParams, schema: Schema, encoding: Encoding) -> dict[str, str]:
@@ -59,7 +57,7 @@ def named_outputs(outputs: Outputs, names: dict[str, str]) -> list[Column]:
     ]
 
 
-class BaseModel(Model, PenaltyParams, IntervalParams, Persistent, Generic[S]):
+class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
     """A fitted model. An estimator's `fit` makes one, and so does `load`."""
 
     def __init__(self, record: Record) -> None:
@@ -229,7 +227,7 @@ class BaseModel(Model, PenaltyParams, IntervalParams, Persistent, Generic[S]):
         return cls(saved.record_of(contents))
 
 
-class RegressionModel(BaseModel[S]):
+class RegressionModel[S](BaseModel[S]):
     """A model with one linear predictor, whose prediction is the label's mean."""
 
     @property

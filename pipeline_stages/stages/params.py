@@ -102,7 +102,7 @@ class CommonParams(
                 super()._set(**{name: value})
         return self
 
-    def _optional(self, own: "Param[Any]") -> Any:
+    def _optional(self, own: Param[Any]) -> Any:
         """A param's value, or None if it has none."""
         return self.getOrDefault(own) if self.isDefined(own) else None
 
@@ -141,7 +141,7 @@ class CommonParams(
         """The columns that `transform` adds, by param."""
         return self._named(self.predictionCol)
 
-    def _named(self, *outputs: "Param[str]") -> dict[str, str]:
+    def _named(self, *outputs: Param[str]) -> dict[str, str]:
         """An empty name turns an output off."""
         return {own.name: name for own in outputs if (name := self._optional(own))}
 

@@ -31,14 +31,9 @@ def environment(run):
     """The Python of a virtual environment with some requirements. It is kept for the next run."""
 
     def environment(name, *requirements):
-        folder = ROOT / f".venv-{name}"
+        folder = ROOT / ".venv" / name
         run(sys.executable, "-m", "venv", folder)
-        run(folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements)
+        run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--upgrade", *requirements)
         return folder / "bin/python"
 
     return environment
-
-
-@pytest.fixture(scope="session")
-def spark_35(environment):
-    return environment("spark35", "pyspark==3.5.*", "--editable", f"{ROOT}[test]")

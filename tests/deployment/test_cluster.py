@@ -36,7 +36,6 @@ def worker_has_package(batches):
     yield pyarrow.record_batch([[bool(importlib.util.find_spec("pipeline_stages"))]], ["has"])
 
 assert not spark.range(1).mapInArrow(worker_has_package, "has boolean").first().has
-ps.engine.scoring.vectors.MAX_SQL_TERMS, ps.engine.scoring.vectors.COMPILES_LOOPS = 0, (99, 0)
 ps.engine.passes.stores.DRIVER_BYTES = 2**12
 df = df.selectExpr("*", "array(a, b) AS features", "2 * a AS twice")
 for stage in (
@@ -134,9 +133,7 @@ def worker_python(run, folder, without=None):
     """A Python that has the executors' four dependencies, and not this package."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     site = next(folder.glob("lib/*/site-packages"))
-    needed = {"numpy", "scipy", "pandas", "pyarrow", "dateutil", "pytz", "tzdata", "six"} - {
-        without
-    }
+    needed = {"numpy", "scipy", "pandas", "pyarrow", "dateutil", "tzdata"} - {without}
     for path in Path(sysconfig.get_path("purelib")).iterdir():
         if re.split(r"[-.]", path.name)[0] in needed:
             (site / path.name).symlink_to(path)

@@ -20,12 +20,11 @@ from pipeline_stages.engine.scoring import vectors as vectors_module
 pytestmark = pytest.mark.contract
 
 
-OLDER_SPARK = (vectors_module, "COMPILES_LOOPS", (99, 0))
 WAYS = {
     "default": [],
     "subqueries": [(layers, "MOST_LITERAL_ITEMS", 1)],
-    "written out": [OLDER_SPARK, (margins, "MAX_FUSED_TERMS", 0)],
-    "udf": [OLDER_SPARK, (vectors_module, "MAX_SQL_TERMS", 0), (pieces, "MOST_WRITTEN_TERMS", 0)],
+    "unfused": [(margins, "MAX_FUSED_TERMS", 0)],
+    "udf": [(vectors_module, "MAX_SQL_TERMS", 0), (pieces, "MOST_WRITTEN_TERMS", 0)],
 }
 
 

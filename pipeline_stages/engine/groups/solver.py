@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from ...design.encoding import Encoding
 from ...numerics.families.census import Census
@@ -17,7 +16,6 @@ from ...numerics.solvers.divide_and_conquer import Conquest, fit_by_blocks
 from ...numerics.solvers.least_squares import fit_least_squares
 from ..read.levels import Encoder, RawBlock
 
-V = TypeVar("V")
 FITTED, TOO_FEW, ONE_CLASS, REFUSED = "fitted", "too few rows", "one class", "refused"
 UNFINISHED = {Status.SEPARATED: "separated", Status.BOUNDARY: "separated"}
 
@@ -39,7 +37,7 @@ class GroupRows(Rows):
         self.whole = [encode(blocks[0]())] if len(blocks) == 1 else None
         self.blocks, self.encode, self.passes = blocks, encode, 0
 
-    def reduce(self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+    def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         self.passes += 1
         return functools.reduce(
             merge, map(of, self.whole or (self.encode(b()) for b in self.blocks))

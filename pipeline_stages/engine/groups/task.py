@@ -56,7 +56,7 @@ class GroupTask:
         audit, arrivals = Audit(), deque[Arrival]()
         fitted = self._fitted(self._noting(batches, arrivals), arrivals, audit)
         try:
-            while some := list(itertools.islice(fitted, RESULTS_AT_ONCE)):
+            for some in itertools.batched(fitted, RESULTS_AT_ONCE, strict=False):
                 values = pa.Table.from_batches([own for own, _ in some]).combine_chunks()
                 yield self._batch(
                     [column.chunk(0) for column in values.columns], [row for _, row in some], None

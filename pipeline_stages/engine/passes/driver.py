@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import inspect
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -37,20 +35,11 @@ def reduce_on_threads(
         with np.errstate(**errors):
             return reduction.of(load())
 
-    def in_order() -> Iterable[Any]:
-        """Unlike `threads.map`, this holds only a few values at once."""
-        started: deque[Future[Any]] = deque()
-        for load in blocks:
-            started.append(threads.submit(run, load))
-            if len(started) > cores + 1:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
-
     if min(cores, len(blocks)) == 1:
         return functools.reduce(reduction.merge, map(run, blocks))
     with _one_at_a_time, _blas().limit(limits=1), ThreadPoolExecutor(cores) as threads:
-        return functools.reduce(reduction.merge, in_order())
+        values = threads.map(run, blocks, buffersize=cores + 1)  # so few are held at once
+        return functools.reduce(reduction.merge, values)
 
 
 class Canceller:
@@ -98,7 +87,4 @@ class Canceller:
             except Exception as error:
                 self.error = error
 
-        # PySpark 3.5 takes no session, and needs none.
-        takes_session = "session" in inspect.signature(InheritableThread).parameters
-        session = {"session": self.spark} if takes_session else {}
-        return InheritableThread(run, daemon=True, **session)
+        return InheritableThread(run, session=self.spark, daemon=True)

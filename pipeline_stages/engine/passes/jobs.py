@@ -6,12 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
-from ..session import on_a_worker
 from . import streams
 from .shipping import shipped
 
@@ -38,28 +36,16 @@ def collected(results: DataFrame, in_parts: int = 0) -> list[Any]:
         rows = _rows(results, in_parts)
         return [data for _, data in sorted(rows, key=lambda row: row[0])]
     except PySparkException as error:
-        _explain(error, results)
+        if match := MISSING_MODULE.search(str(error)):
+            raise RuntimeError(
+                f"The executors' Python lacks {(match[1] or match[2]).lower()}. Install numpy, "
+                "scipy, pandas and pyarrow there, or set PYSPARK_PYTHON to a Python that has them."
+            ) from None
         raise
 
 
 def _rows(results: DataFrame, in_parts: int) -> Iterable[tuple[Any, ...]]:
     if in_parts:
         return results.repartition(in_parts).toLocalIterator()
-    if not hasattr(type(results), "toArrow"):  # PySpark 3.5, whose rows take 15 ms a megabyte
-        return results.collect()
     positions, data = results.toArrow().columns
     return zip(positions.to_pylist(), (piece.as_buffer() for piece in data), strict=True)
-
-
-def _explain(error: Exception, results: DataFrame) -> None:
-    if match := MISSING_MODULE.search(str(error)):
-        raise RuntimeError(
-            f"The executors' Python lacks {(match[1] or match[2]).lower()}. Install numpy, scipy, "
-            "pandas and pyarrow there, or set PYSPARK_PYTHON to a Python that has them."
-        ) from None
-    if "No module named 'numpy." in str(error):
-        theirs = on_a_worker(results.sparkSession, lambda: np.__version__)
-        raise RuntimeError(
-            f"The executors' NumPy {theirs} cannot read what PySpark has pickled with this "
-            f"process's NumPy {np.__version__}. Install the same version on both."
-        ) from None

@@ -1,22 +1,18 @@
-"""Pickles that cross between the driver and the workers, whose NumPy versions may differ.
+"""Pickles that cross between the driver and the workers.
 
 They only name our classes and functions. `shipping` brings the code of those to a worker.
 """
 
-import functools
 import io
 import pickle
-import re
 import sys
 import types
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, TypeAliasType
 
-import numpy as np
 from pyspark import cloudpickle
 
 PACKAGE = __name__.partition(".")[0]
-INNER_MODULE = re.compile(r"((?:numpy|scipy)\..+)\.(\w+)")
 known: dict[str, Any] = {}  # on a worker, what each name stands for
 
 
@@ -43,16 +39,9 @@ def name_of(item: Any) -> str | None:
 
 class WithCode(cloudpickle.CloudPickler):
     def reducer_override(self, item: Any) -> Any:
-        if type(item) is np.ndarray and not item.dtype.hasobject:
-            # NumPy's own way names a private module, which is not the same in versions 1 and 2.
-            values = [pickle.PickleBuffer(np.ravel(item).data)] if item.size else []
-            return np.ndarray, (item.shape, item.dtype.str, *values)
-        if isinstance(item, types.ModuleType) and (inner := INNER_MODULE.fullmatch(item.__name__)):
-            # cloudpickle adds every module that code might mean, such as numpy.linalg.linalg, and
-            # another version may lack it. Those that we use come with their parents.
-            return getattr, (sys.modules[inner[1]], inner[2], None)
-        if isinstance(item, functools.cached_property):  # which holds a lock before Python 3.12
-            return functools.cached_property, (item.func,), {"attrname": item.attrname}
+        # Annotations travel with their functions, and an alias would be looked up in our package.
+        if isinstance(item, TypeAliasType):
+            return str, (item.__name__,)
         return cloudpickle.CloudPickler.reducer_override(self, item)
 
 

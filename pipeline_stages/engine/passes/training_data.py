@@ -5,7 +5,6 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
@@ -22,8 +21,6 @@ from .progress import Progress
 from .stores import FolderStore, SparkStore, Store, store_for
 from .worker import Reduction
 
-V = TypeVar("V")
-
 
 class Passes:
     """The passes of one fit over raw blocks: it checks what they read, and counts them."""
@@ -34,7 +31,7 @@ class Passes:
         self.audit = Audit()  # of the first
         self._expected: tuple[int, int] | None = None
 
-    def run(
+    def run[V](
         self, of: Callable[[RawBlock], V], merge: Callable[[V, V], V], store: Store | None = None
     ) -> V:
         store = store or self.store
@@ -93,13 +90,13 @@ class TrainingData(Rows):
         """From now on the rows have the columns of `encoding`."""
         self._encoding, self._encoder = encoding, Encoder.of(encoding)
 
-    def encoded(self, encoding: Encoding) -> "TrainingData":
+    def encoded(self, encoding: Encoding) -> TrainingData:
         """The same rows with the columns of another encoding of the same variables."""
         view = copy.copy(self)
         view.encode(encoding)
         return view
 
-    def declared_by(self, source: Source) -> "TrainingData":
+    def declared_by(self, source: Source) -> TrainingData:
         """The same rows for a source that differs from this one's in its contrasts alone."""
         encoding = source.fitted(self.passes.audit, self.levels)
         check_width(encoding.width, self.passes.store.layout.limits)
@@ -114,7 +111,7 @@ class TrainingData(Rows):
     def report(self, objective: float) -> None:
         self.passes.progress.report(objective)
 
-    def reduce(self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+    def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         encode = self._encoder
         return self.passes.run((lambda raw: of(encode(raw))) if encode else of, merge, self._store)
 

@@ -26,7 +26,7 @@ class Audit:
     widths: Counter[tuple[int, int]] = field(default_factory=Counter)  # rows by (part, width)
     refusal: str = ""  # the message of a DataError
 
-    def merge(self, other: "Audit") -> "Audit":
+    def merge(self, other: Audit) -> Audit:
         return Audit(
             self.rows + other.rows,
             self.skipped + other.skipped,

@@ -29,7 +29,7 @@ class Coded:
     names: pa.Array | None = None  # of the levels, until the block is stored
 
     @staticmethod
-    def of(column: pa.Array) -> "Coded":
+    def of(column: pa.Array) -> Coded:
         """A null gets the code 0. Its row is not used."""
         encoded = column.dictionary_encode()
         codes = encoded.indices.fill_null(0).to_numpy()
@@ -57,7 +57,7 @@ class LevelWeights:
     parts: tuple[tuple[pa.Array, Array], ...]
 
     @staticmethod
-    def of_block(block: RawBlock, limits: tuple[int, ...]) -> list["LevelWeights"]:
+    def of_block(block: RawBlock, limits: tuple[int, ...]) -> list[LevelWeights]:
         tallies = []
         for at, coded in enumerate(block.categories):
             assert coded.names is not None
@@ -69,11 +69,11 @@ class LevelWeights:
         return tallies
 
     @staticmethod
-    def merge_all(left: list["LevelWeights"], right: list["LevelWeights"]) -> list["LevelWeights"]:
+    def merge_all(left: list[LevelWeights], right: list[LevelWeights]) -> list[LevelWeights]:
         merged = [replace(a, parts=a.parts + b.parts) for a, b in zip(left, right, strict=True)]
         return [tally.added() if tally._is_due else tally for tally in merged]
 
-    def added(self) -> "LevelWeights":
+    def added(self) -> LevelWeights:
         """In one part. Too many levels are refused."""
         names, weights = self.parts[0]
         if len(self.parts) > 1:
@@ -102,7 +102,7 @@ class Lookup:
     name: str
 
     @staticmethod
-    def of(levels: tuple[str, ...], name: str) -> "Lookup":
+    def of(levels: tuple[str, ...], name: str) -> Lookup:
         hashes = hashes_of(pa.array(levels, pa.string()))
         order = np.argsort(hashes).astype(np.int32)
         return Lookup(hashes[order], order, name)
@@ -127,7 +127,7 @@ class Encoder:
     uses: tuple[int | str, ...]  # of each category: a variable's index, RESPONSE or LEVEL
 
     @staticmethod
-    def of(encoding: Encoding) -> "Encoder":
+    def of(encoding: Encoding) -> Encoder:
         own = encoding.categories()
         lookups = tuple(Lookup.of(variable.levels, variable.name) for variable in own.values())
         return Encoder(ColumnMaker.of(encoding), lookups, tuple(own))

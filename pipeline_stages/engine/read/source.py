@@ -34,12 +34,12 @@ class Source:
     encoding: Encoding  # as declared: it has no levels yet, and may lack vectors' widths
 
     @staticmethod
-    def of(df: DataFrame, roles: Roles) -> "Source":
+    def of(df: DataFrame, roles: Roles) -> Source:
         check_batch(df)
         schema = Schema(df)
         return Source(df, schema, roles, declared_encoding(schema, roles)).checked()
 
-    def checked(self) -> "Source":
+    def checked(self) -> Source:
         """Refuses roles that the frame cannot fill."""
         roles = self.roles
         for param, name in {
@@ -182,7 +182,7 @@ def check_batch(df: DataFrame) -> None:
             "fit takes a DataFrame. For a model of each group, give the frame itself to "
             "GroupedEstimator(estimator=..., groupCols=...)."
         )
-    if not hasattr(df, "isStreaming"):
+    if not isinstance(df, DataFrame):
         raise TypeError(
             f"fit takes a Spark DataFrame, not a {type(df).__module__.partition('.')[0]} "
             f"{type(df).__name__}. Use spark.createDataFrame."

@@ -57,7 +57,7 @@ class Lists:
     widths: Array  # how many features each row has, or -1 if they are missing
 
     @staticmethod
-    def of(lists: pa.Array, leading: int = 0) -> "Lists":
+    def of(lists: pa.Array, leading: int = 0) -> Lists:
         bounds = lists.offsets.to_numpy().astype(np.intp)
         flat = lists.flatten().to_numpy(zero_copy_only=False)
         lengths, starts = np.diff(bounds), bounds[:-1] - bounds[0]

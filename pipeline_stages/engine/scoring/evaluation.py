@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -22,7 +21,6 @@ from .layers import Layers
 from .lookups import add_codes
 from .margins import Predictor
 
-V = TypeVar("V")
 Y = "label of the evaluation"  # a column that the public frames leave out
 
 
@@ -74,7 +72,7 @@ class Scored:
     def w(self) -> Column:
         return column(self.weight).cast("double") if self.weight else F.lit(1.0)
 
-    def reduce(
+    def reduce[V](
         self,
         features: list[Column],
         of: Callable[[Block], V],

@@ -65,7 +65,7 @@ class Buckets(Search):
         return self.layers.taken(starts, f"int(crc32(binary({self.level})) % {len(starts)})")
 
     def code(self, start: str) -> str:
-        names = [self.known[code] for code in self.codes]
+        names = [self.known[code] for code in self.codes.tolist()]
         bucket = self.layers.taken(names, start, int(self.sizes.max()))
         # Position 0 is "not found", which leads far outside the array, and so to null.
         place = f"pmod(int(array_position({bucket}, {self.level})) - 1, {2**30})"

@@ -191,5 +191,5 @@ def add_variance(reading: Reading, encoding: Encoding, origin: Array, root: Arra
     """The name of a column with the predictor's variance under the covariance with this `root`."""
     columns, lists = reading.packed(encoding)
     compute = functools.partial(kernels.variances, columns=columns, origin=origin, root=root)
-    variance = udfs.list_udf(reading.layers.df.sparkSession, compute)(*lists)[0]
+    variance = udfs.list_udf(compute)(*lists)[0]
     return reading.layers.add_columns([F.nanvl(variance, F.lit(None))])[0]

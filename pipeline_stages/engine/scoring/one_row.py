@@ -52,7 +52,7 @@ def _value(variable: Variable, row: Mapping[str, Any], unseen: str) -> Any:
     """A number, a vector, or the code of a level."""
     try:
         value = variable.value_in(row)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"{subject(variable)} must be numeric.") from None
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError(f"{subject(variable)} is null, NaN or infinite. Fill it.")

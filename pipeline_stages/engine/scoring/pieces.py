@@ -8,6 +8,7 @@ So a sum is built as an array of short partial sums, beside a `zip_with`.
 One short sum is faster left in the fusion, with each partial sum in a method of its own.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ class Summand:
     def index(self) -> str:
         """Of the first predictor's effect, among the flat `effects`."""
         strides = [int(np.prod(self.effects.shape[axis + 1 :])) for axis in range(len(self.codes))]
-        return " + ".join(["0", *map("{} * {}".format, self.codes, strides)])
+        return " + ".join(["0", *map("{} * {}".format, self.codes, strides, strict=False)])
 
 
 def scalar_pieces(
@@ -76,7 +77,7 @@ def scalar_pieces(
     if is_looped:
         loop = f"transform(sequence(0, {predictors - 1}), k -> {sql.total(list(terms('k')))})"
         return Pieces(layers.add([f"concat({loop}, {sql.array([*guards, '0D'])})"])[0], 1)
-    pieces = [piece for k in range(predictors) for piece in short_sums(list(terms(k)))]
+    pieces = [piece for k in range(predictors) for piece in _short_sums(list(terms(k)))]
     return Pieces(layers.add([_in_methods(pieces + guards, fused)])[0], len(pieces) // predictors)
 
 
@@ -107,8 +108,5 @@ def _in_methods(pieces: list[str], fused: bool) -> str:
     return sql.array(map(sql.in_own_method, pieces) if fused else pieces)
 
 
-def short_sums(terms: list[str]) -> list[str]:
-    return [
-        sql.total(terms[at : at + TERMS_PER_METHOD])
-        for at in range(0, len(terms), TERMS_PER_METHOD)
-    ]
+def _short_sums(terms: list[str]) -> list[str]:
+    return [sql.total(some) for some in itertools.batched(terms, TERMS_PER_METHOD, strict=False)]

@@ -1,7 +1,7 @@
 """The part of a linear predictor that comes from a vector or an array.
 
-It is a loop in SQL. Where Spark would not compile that, a dense vector's terms are written out.
-What is too large for either way goes to BLAS, in a UDF.
+It is a loop in SQL, which Spark compiles. The many products of a wide multinomial model go to BLAS,
+in a UDF.
 """
 
 import functools
@@ -11,18 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from pyspark.sql import functions as F
 
-from ...design.expressions import double
 from ...design.variables import ARRAY, Variable
 from ...numerics.linalg.matrices import Array
 from .. import sql
 from ..read.wire import packed
-from ..session import server_version
 from . import kernels, udfs
 from .layers import Layers, is_large
-from .pieces import Pieces, short_sums
+from .pieces import Pieces
 
-COMPILES_LOOPS = (4, 3)  # the first version of Spark that does
-MAX_SQL_TERMS = 512  # coefficients, unless they are one predictor's and the loop is compiled
+MAX_SQL_TERMS = 512  # coefficients of several predictors
 # Spark pays for each turn of a loop, and the JVM inlines less of a longer body.
 TERMS_PER_TURN = 4
 
@@ -35,23 +32,16 @@ class Fields(NamedTuple):
     values: str
 
     @staticmethod
-    def of(layers: Layers, variable: Variable) -> "Fields":
+    def of(layers: Layers, variable: Variable) -> Fields:
         name, no_indices = layers.alias(variable.name), "CAST(array() AS array<int>)"
         if variable.kind == ARRAY:
             return Fields("-1", no_indices, f"CAST({name} AS array<double>)")
         size, indices = f"coalesce({name}.size, -1)", f"coalesce({name}.indices, {no_indices})"
         return Fields(size, indices, f"{name}.values")
 
-    @property
-    def stored(self) -> str:
-        """The values, in a form that Spark fetches once for all terms, as `checked` has it
-        twice."""
-        return f"coalesce({self.values}, array())"
-
     def checked(self, variable: Variable, result: str) -> str:
         """`result`, or an error if the length is not the model's."""
-        count = f"size({self.stored})"
-        length = f"if({count} >= 0 AND {self.size} < 0, {count}, {self.size})"
+        length = f"if({self.size} < 0, size({self.values}), {self.size})"
         found = sql.text(f"Column {variable.name!r} has a vector of length ")
         message = f"concat({found}, string({length}), ', but the model takes {variable.width}.')"
         is_wrong = f"{length} != {variable.width} AND {self.values} IS NOT NULL"
@@ -76,10 +66,8 @@ class Fields(NamedTuple):
 
 def list_pieces(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
     """For (c, width) `slopes`. A vector of another length fails the job."""
-    is_small = slopes.size <= MAX_SQL_TERMS
-    if server_version(layers.df.sparkSession) >= COMPILES_LOOPS and (is_small or len(slopes) == 1):
-        return _looped(layers, variable, slopes)
-    return (_written_out if is_small else _by_blas)(layers, variable, slopes)
+    suits_sql = len(slopes) == 1 or slopes.size <= MAX_SQL_TERMS
+    return (_looped if suits_sql else _by_blas)(layers, variable, slopes)
 
 
 def _looped(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
@@ -101,23 +89,10 @@ def _looped(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
     return Pieces(layers.add([value])[0], 1)
 
 
-def _written_out(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
-    """The sparse loop keeps these sums out of Spark's fusion, as the `zip_with` does in
-    `pieces`."""
-    *names, rows = layers.add([*Fields.of(layers, variable), sql.array(map(sql.literal, slopes))])
-    vector, pieces = Fields(*names), []
-    for predictor, row in enumerate(slopes):
-        terms = [f"get({vector.stored}, {at}) * {double(slope)}" for at, slope in enumerate(row)]
-        pieces += [f"if({vector.size} < 0, {own}, 0D)" for own in short_sums(terms)]
-        pieces.append(f"if({vector.size} < 0, 0D, {vector.sparse_sum(f'{rows}[{predictor}]')})")
-    (name,) = layers.add([sql.array([*pieces, vector.checked(variable, "0D")])])
-    return Pieces(name, len(pieces) // len(slopes))
-
-
 def _by_blas(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
     dot = functools.partial(kernels.dot_products, slopes=np.ascontiguousarray(slopes.T))
     lists = F.expr(packed(variable.kind, [layers.alias(variable.name)], []))
-    (products,) = layers.add_columns([udfs.list_udf(layers.df.sparkSession, dot)(lists)])
+    (products,) = layers.add_columns([udfs.list_udf(dot)(lists)])
     return Pieces(layers.add([Fields.of(layers, variable).checked(variable, products)])[0], 1)
 
 

@@ -18,11 +18,11 @@ class Offsets:
     log_exposure: float  # log of the sum of w * exp(offset)
 
     @staticmethod
-    def of(offset: Array, w: Array) -> "Offsets":
+    def of(offset: Array, w: Array) -> Offsets:
         most = offset.max()
         return Offsets(offset.min(), float(w @ offset), most + np.log(w @ np.exp(offset - most)))
 
-    def merge(self, other: "Offsets") -> "Offsets":
+    def merge(self, other: Offsets) -> Offsets:
         log_exposure = np.logaddexp(self.log_exposure, other.log_exposure)
         return Offsets(min(self.least, other.least), self.total + other.total, log_exposure)
 
@@ -36,13 +36,13 @@ class Census:
     sums: Array  # (classes, p): each class's sum of w (x - overall mean)
 
     @staticmethod
-    def of(block: Block, diagonal: bool = False) -> "Census":
+    def of(block: Block, diagonal: bool = False) -> Census:
         moments = Moments.of(replace(block, offset=None), diagonal)
         offsets = None if block.offset is None else Offsets.of(block.offset, block.w)
         return Census(moments, offsets, np.zeros(0, int), np.zeros(0), np.zeros((0, block.width)))
 
     @staticmethod
-    def of_classes(block: Block, diagonal: bool = False) -> "Census":
+    def of_classes(block: Block, diagonal: bool = False) -> Census:
         census, labels = Census.of(block, diagonal), block.y.astype(np.intp)
         totals = np.bincount(labels, block.w)
         classes = np.flatnonzero(totals)
@@ -56,7 +56,7 @@ class Census:
         sums -= np.outer(totals[classes], census.moments.shifted(origin).mean[:-1])
         return replace(census, classes=classes, weights=totals[classes], sums=sums)
 
-    def merge(self, other: "Census") -> "Census":
+    def merge(self, other: Census) -> Census:
         moments = self.moments.merge(other.moments)
         classes = np.union1d(self.classes, other.classes)
         _check_size(len(classes), moments.width)
@@ -69,10 +69,10 @@ class Census:
         offsets = self.offsets and other.offsets and self.offsets.merge(other.offsets)
         return Census(moments, offsets, classes, weights, sums)
 
-    def shifted(self, origin: Array) -> "Census":
+    def shifted(self, origin: Array) -> Census:
         return replace(self, moments=self.moments.shifted(origin))
 
-    def without_features(self) -> "Census":
+    def without_features(self) -> Census:
         moments = self.moments.rearranged(np.zeros(0, int))
         moments = replace(moments, scatter=moments.scatter.reshape(1, 1))
         return replace(self, moments=moments, sums=self.sums[:, :0])

@@ -125,6 +125,6 @@ class Family:
         """
         return label_sum - deviance / 2
 
-    def for_scoring(self, coefficients: Array) -> tuple["Family", Array]:
+    def for_scoring(self, coefficients: Array) -> tuple[Family, Array]:
         """The family and (c, 1 + p) coefficients that a model holds, from a solver's."""
         return self, coefficients

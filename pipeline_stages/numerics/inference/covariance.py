@@ -32,7 +32,7 @@ class Covariance:
     repaired: bool = False  # whether negative variances of two-way clustering were set to zero
 
     @staticmethod
-    def classical(origin: Array, information_root: Array, dispersion: float) -> "Covariance":
+    def classical(origin: Array, information_root: Array, dispersion: float) -> Covariance:
         errors = np.linalg.norm(unshifted(information_root, origin), axis=1) * np.sqrt(dispersion)
         return Covariance(origin, errors, Roots(information_root, np.array(np.sqrt(dispersion))))
 

@@ -29,7 +29,7 @@ class Meat:
     ends: tuple[tuple[int, Array], ...] = ()
 
     @staticmethod
-    def of(scores: Matrix, keys: Array) -> "Meat":
+    def of(scores: Matrix, keys: Array) -> Meat:
         runs = np.append(0, np.cumsum(keys[1:] != keys[:-1]))
         last = int(runs[-1])
         sums = sums_by_code(scores, runs, last + 1)
@@ -37,7 +37,7 @@ class Meat:
         open_ends = tuple((key, dense(sums[[run]])[0]) for run, key in ends.items())
         return Meat(gram(sums[1:last]), last + 1 - len(ends), open_ends)
 
-    def merge(self, other: "Meat") -> "Meat":
+    def merge(self, other: Meat) -> Meat:
         ends = [*self.ends, *other.ends]
         if self.ends[-1][0] == other.ends[0][0]:
             joined = other.ends[0][0], self.ends[-1][1] + other.ends[0][1]
@@ -46,7 +46,7 @@ class Meat:
         inner = Meat(products, clusters, tuple(ends[1:-1])).closed()
         return Meat(inner.products, inner.clusters, (*ends[:1], *ends[1:][-1:]))
 
-    def closed(self) -> "Meat":
+    def closed(self) -> Meat:
         products = self.products + sum(np.outer(score, score) for _, score in self.ends)
         return Meat(products, self.clusters + len(self.ends))
 

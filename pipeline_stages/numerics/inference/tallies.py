@@ -21,7 +21,7 @@ class Histogram:
     sums: Array  # (3, bins): the weight of label 0, that of label 1, and the sum of w * score
 
     @staticmethod
-    def of(scores: Array, sums: Array, level: int = FINEST) -> "Histogram":
+    def of(scores: Array, sums: Array, level: int = FINEST) -> Histogram:
         order = np.argsort(scores, kind="stable")
         scores, sums = scores[order], sums[:, order]
         keys = np.floor(np.clip(special.logit(scores), -750, 40) * 2.0**level).astype(np.int64)
@@ -34,7 +34,7 @@ class Histogram:
             halvings = max(1, int(np.log2(np.diff(keys).min())))
             keys, level = keys >> halvings, level - halvings
 
-    def merge(self, other: "Histogram") -> "Histogram":
+    def merge(self, other: Histogram) -> Histogram:
         scores, sums = (
             np.append(self.thresholds, other.thresholds),
             np.hstack([self.sums, other.sums]),
@@ -49,7 +49,7 @@ class Tally:
     histogram: Histogram | None  # of the probability of class 1, if there are two classes
 
     @staticmethod
-    def of(block: Block) -> "Tally":
+    def of(block: Block) -> Tally:
         """The block's features are the prediction, then each class's probability."""
         x, labels = dense(block.x), block.y.astype(int)
         size = max(x.shape[1] - 1, labels.max() + 1)
@@ -64,7 +64,7 @@ class Tally:
         with np.errstate(divide="ignore"):
             return Tally(cells.reshape(size, size), -block.w @ np.log(own), histogram)
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: Tally) -> Tally:
         size = max(len(self.confusion), len(other.confusion))
         a, b = (np.pad(part.confusion, (0, size - len(part.confusion))) for part in (self, other))
         histogram = self.histogram and other.histogram and self.histogram.merge(other.histogram)

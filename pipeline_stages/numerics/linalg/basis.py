@@ -26,7 +26,7 @@ class Basis:
     residuals: Array  # (1 + p, k): the shifted coefficients that give their replacements
 
     @staticmethod
-    def about(origin: Array) -> "Basis":
+    def about(origin: Array) -> Basis:
         return Basis(origin, np.zeros(0, int), np.zeros((len(origin) + 1, 0)))
 
     def apply(self, block: Block) -> Block:

@@ -43,7 +43,7 @@ class Design:
     squares: Array  # (p,) the directions' sums of squares
 
     @staticmethod
-    def of(raw: Moments, intercept: bool, noise: Array | float = 0.0) -> "Design":
+    def of(raw: Moments, intercept: bool, noise: Array | float = 0.0) -> Design:
         """`noise` is what the caller knows to be rounding in each column's sum of squares."""
         basis = Basis.about(raw.far_origin(intercept))
         noise = np.maximum(noise, DEPENDENT**2 * raw.squares(False)[:-1])
@@ -51,17 +51,17 @@ class Design:
         factors = _orthogonalise(moments.products(intercept)[:-1, :-1], noise)
         return Design(intercept, raw, basis, moments, noise, *factors)
 
-    def measured(self, basis: Basis, moments: Moments) -> "Design":
+    def measured(self, basis: Basis, moments: Moments) -> Design:
         """The same features, given their `moments` in another `basis`."""
         noise = np.where(self.dropped, np.inf, self.noise)
         factors = _orthogonalise(moments.products(self.intercept)[:-1, :-1], noise)
         return Design(self.intercept, self.raw, basis, moments, noise, *factors)
 
-    def without(self, features: Array) -> "Design":
+    def without(self, features: Array) -> Design:
         """A fresh start, with the `features` of a mask known to be dependent."""
         return Design.of(self.raw, self.intercept, np.where(features, np.inf, self.noise))
 
-    def resolved(self, data: Rows, measure: Callable[[Basis], Moments]) -> "Design":
+    def resolved(self, data: Rows, measure: Callable[[Basis], Moments]) -> Design:
         """A sound design, for as many calls of `measure`, a pass each, as that takes."""
         design = self
         for _ in range(MAX_ROUNDS):
@@ -150,7 +150,8 @@ class Design:
 
     def _scaled_directions(self) -> Array:
         """The size of the terms that cancel in each direction."""
-        return self.directions * np.sqrt(self.moments.squares(self.intercept)[:-1, None])
+        norms = np.sqrt(self.moments.squares(self.intercept)[:-1, None])
+        return np.asarray(self.directions * norms)
 
     def _precisions(self) -> Array:
         return np.asarray(self.kept / np.where(self.kept, self.squares, 1.0))

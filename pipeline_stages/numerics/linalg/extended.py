@@ -4,13 +4,11 @@ A value is a pair (high, low) whose exact sum is meant. `np.longdouble` would be
 Macs no longer than a float64.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from .matrices import Array, Matrix, dense, scale_columns, stored_values, with_values
 
-Pair: TypeAlias = tuple[Array, Array]
+type Pair = tuple[Array, Array]
 
 
 def two_sum(a: Array, b: Array) -> Pair:

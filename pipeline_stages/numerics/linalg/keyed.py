@@ -15,11 +15,11 @@ class KeyedSums:
     parts: tuple[tuple[Array, Matrix], ...]  # distinct keys in order, and a row of sums for each
 
     @staticmethod
-    def of(keys: Array, rows: Matrix, weights: Array | None = None) -> "KeyedSums":
+    def of(keys: Array, rows: Matrix, weights: Array | None = None) -> KeyedSums:
         distinct, codes = np.unique(keys, return_inverse=True)
         return KeyedSums(((distinct, sums_by_code(rows, codes, len(distinct), weights)),))
 
-    def merge(self, other: "KeyedSums") -> "KeyedSums":
+    def merge(self, other: KeyedSums) -> KeyedSums:
         both = KeyedSums(self.parts + other.parts)
         sizes = [len(keys) for keys, _ in both.parts]
         return KeyedSums((both.totals(),)) if sum(sizes) >= 2 * sizes[0] else both

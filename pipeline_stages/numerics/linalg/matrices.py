@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-Array: TypeAlias = np.ndarray[Any, Any]
-Matrix: TypeAlias = Any  # a 2-D ndarray, a scipy.sparse.csr_array or a Mixed
+type Array = np.ndarray[Any, Any]
+type Matrix = Any  # a 2-D ndarray, a scipy.sparse.csr_array or a Mixed
 
 EPSILON = float(np.finfo(float).eps)
 # BLAS beats sparse arithmetic once this share of a matrix's, or of a column's, values is not zero.

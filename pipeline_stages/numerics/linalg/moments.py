@@ -34,7 +34,7 @@ class Moments:
     scatter: Array  # sum of w (a - mean)(a - mean)', or only its diagonal
 
     @staticmethod
-    def of(block: Block, diagonal: bool = False) -> "Moments":
+    def of(block: Block, diagonal: bool = False) -> Moments:
         picked = _rows_by_weight(block.w)
         origin = np.append(
             _typical(take_rows(block.x, picked)), _typical(block.net_y[picked, None])
@@ -52,7 +52,7 @@ class Moments:
             len(w), w.sum(), float(w @ w), np.log(w).sum(), w.min(), origin, remainder, scatter
         )
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         if other.weight > self.weight:
             self, other = other, self
         weight = self.weight + other.weight
@@ -109,11 +109,11 @@ class Moments:
         return float(self.weight if frequencies else self.rows)
 
     def deviations(self) -> Array:
-        return np.sqrt(self.squares(True) / self.weight)
+        return np.asarray(np.sqrt(self.squares(True) / self.weight))
 
     def sample_deviations(self, frequencies: bool) -> Array:
         divisor = self.weight - (1 if frequencies else self.squared_weight / self.weight)
-        return np.sqrt(self.squares(True) / (divisor if divisor > 0 else self.weight))
+        return np.asarray(np.sqrt(self.squares(True) / (divisor if divisor > 0 else self.weight)))
 
     def informative(self, intercept: bool) -> Array:
         """Which features are more than a constant or, without an intercept, more than zero."""
@@ -124,7 +124,7 @@ class Moments:
         far = intercept & (np.abs(self.mean) > FAR * self.deviations())
         return np.where(far, self.mean, 0.0)[:-1]
 
-    def rearranged(self, features: Array) -> "Moments":
+    def rearranged(self, features: Array) -> Moments:
         """The moments of the `features` with these indices. An index of -1 is a column of zeros."""
         at, known = np.append(features, self.width), np.append(features >= 0, True)
         if self.is_diagonal:
@@ -134,7 +134,7 @@ class Moments:
         origin, remainder = self.origin[at] * known, self.remainder[at] * known
         return replace(self, origin=origin, remainder=remainder, scatter=scatter)
 
-    def shifted(self, origin: Array) -> "Moments":
+    def shifted(self, origin: Array) -> Moments:
         """The moments of [x - origin, y]."""
         return replace(self, origin=self.origin - np.append(origin, 0.0))
 

@@ -55,7 +55,7 @@ class BlockFits:
     pool: Pool | None
 
     @staticmethod
-    def of(block: Block, family: Family, settings: Settings) -> "BlockFits":
+    def of(block: Block, family: Family, settings: Settings) -> BlockFits:
         """Fits one block: exactly if no refinement follows, and else only as a start."""
         census, final = family.census(block), settings.max_iter == 0
         check_size(census)
@@ -97,7 +97,7 @@ class BlockFits:
         fitted = record(FITTED, census.classes, estimate, np.flatnonzero(~design.kept))
         return BlockFits(census, (fitted,), pool)
 
-    def merge(self, other: "BlockFits") -> "BlockFits":
+    def merge(self, other: BlockFits) -> BlockFits:
         census = self.census.merge(other.census)
         check_size(census)
         pool = self.pool.merge(other.pool) if self.pool and other.pool else self.pool or other.pool

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from .refinement import Regression
 RIDGE_AS_MIX, FAINTEST = 1e-3, 1e-5
 POINTS_PER_DECADE, MOST_POINTS = 3, 30
 
-Folds: TypeAlias = dict[int, Moments]
+type Folds = dict[int, Moments]
 
 
 def max_features(folds: int) -> int:

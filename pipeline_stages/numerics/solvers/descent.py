@@ -1,6 +1,7 @@
 """A model of any family by gradient descent, at any width."""
 
 import functools
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -219,6 +220,10 @@ def _huber(objective: Objective, moments: Moments, descent: Descent, optimiser: 
     family, raw = objective.family.for_scoring(
         objective.basis.to_raw(objective.to_working(descent.last.at).T).T
     )
-    squares = objective.data.reduce(lambda b: b.w @ (b.y - b.predictors(raw)[:, 0]) ** 2, np.add)
-    fit = linear_fit(moments, settings, family, raw[0], float(squares), len(objective.free) - 1)
+
+    def squared_residuals(block: Block) -> float:
+        return float(block.w @ (block.y - block.predictors(raw)[:, 0]) ** 2)
+
+    squares = objective.data.reduce(squared_residuals, operator.add)
+    fit = linear_fit(moments, settings, family, raw[0], squares, len(objective.free) - 1)
     return replace(fit, history=np.array(history), status=descent.status)

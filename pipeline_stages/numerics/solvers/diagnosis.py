@@ -34,7 +34,7 @@ class Diagnosis:
     @staticmethod
     def of(
         data: Rows, moments: Moments, family: Family, raw: Array, held: Array | None = None
-    ) -> "Diagnosis":
+    ) -> Diagnosis:
         """Takes a pass, at the (c, 1 + p) coefficients `raw`. A penalty or a bound balances the
         slope `held` of the summed loss in each."""
         typical, deviations = moments.origin[:-1], moments.deviations()[:-1]

@@ -35,7 +35,7 @@ class Figures:
         moments: Moments,
         frequencies: bool,
         with_information: bool,
-    ) -> "Figures":
+    ) -> Figures:
         """Takes a pass."""
         edge = VANISHED * moments.mean[-1]
 

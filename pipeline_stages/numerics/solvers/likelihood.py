@@ -58,9 +58,7 @@ class Likelihood:
     penalty: Penalty | None = None  # on those, and on the scale of the summed loss
 
     @staticmethod
-    def unpenalised(
-        family: Family, design: Design, census: Census, null: NullModel
-    ) -> "Likelihood":
+    def unpenalised(family: Family, design: Design, census: Census, null: NullModel) -> Likelihood:
         return Likelihood(family, design, census, null, np.flatnonzero(family.free(design.free)))
 
     @property

@@ -49,10 +49,10 @@ class Step:
     variances: Array  # of the coefficients at the point
     growth: Array  # of those, over the last full step
     is_steadying: bool  # whether some variance still grows, but clearly less than it did
-    before: "tuple[float, float] | None"  # that step's reach and length, if it led here
+    before: tuple[float, float] | None  # that step's reach and length, if it led here
 
     @staticmethod
-    def of(likelihood: Likelihood, at: Expansion, last: "Step | None") -> "Step":
+    def of(likelihood: Likelihood, at: Expansion, last: Step | None) -> Step:
         move, variances = likelihood.step(at), _variances(likelihood, at.hessian)
         squares = abs(
             float(move @ at.gradient if not likelihood.penalty else move @ at.hessian @ move)
@@ -168,7 +168,7 @@ def _damped(likelihood: Likelihood, at: Expansion, radius: float) -> Array:
     moments = likelihood.census.moments
     # At this damping the step is within the radius whatever the curvature is.
     root = likelihood.design.root()
-    pull = np.linalg.norm(likelihood.shaped(at.gradient) @ root) + TINY
+    pull = float(np.linalg.norm(likelihood.shaped(at.gradient) @ root)) + TINY
     high = 2 * pull * math.sqrt(moments.rows / moments.weight) / radius
     low, move = high * ROUNDING, likelihood.step(at, high)
     while likelihood.reach(move) < radius / 2 and high > 2 * low:

@@ -21,7 +21,7 @@ WASTED_PASSES = 60  # line searches may fail so often, and once more for every i
 SUFFICIENT_FALL = 1e-4  # of the fall that the slope promises
 VALUE_ROUNDING = 1e-8  # a rise below this share of the objective may be rounding
 
-Preconditioner = Callable[[Array], Array]
+type Preconditioner = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Theta and the coefficients are nearly independent, so fitting each in turn ends 
 """
 
 import math
+import operator
 from dataclasses import replace
 
 import numpy as np
@@ -59,8 +60,11 @@ def best_theta(
             mean = family.link.mean(chunk.predictors(coefficients)[:, 0])
             return float(chunk.w @ _scores(chunk.y, mean, theta))
 
+        def of_block(block: Block) -> float:
+            return sum(map(of, basis.chunks(block)))
+
         if log_theta not in scores:
-            scores[log_theta] = data.reduce(lambda b: sum(map(of, basis.chunks(b))), np.add)
+            scores[log_theta] = data.reduce(of_block, operator.add)
         return scores[log_theta]
 
     near, limits = math.log(family.theta), (math.log(LEAST_THETA), math.log(MOST_THETA))

@@ -24,7 +24,7 @@ class Penalty:
     upper: Array
 
     @staticmethod
-    def of(settings: Settings, moments: Moments, family: Family, free: Array) -> "Penalty":
+    def of(settings: Settings, moments: Moments, family: Family, free: Array) -> Penalty:
         """MLlib's penalty, beside the mean loss, on the flat coefficients with indices `free`."""
         ridge = settings.reg_param * (1 - settings.elastic_net)
         if family.has_label_scaled_ridge:
@@ -43,12 +43,12 @@ class Penalty:
     def __call__(self, b: Array) -> float:
         return float(self.lasso @ np.abs(b) + self.ridge @ b**2 / 2)
 
-    def times(self, factor: float) -> "Penalty":
+    def times(self, factor: float) -> Penalty:
         return Penalty(self.lasso * factor, self.ridge * factor, self.lower, self.upper)
 
     @cached_property
     def has_walls(self) -> bool:
-        return bool(self.lasso.any() or np.isfinite([self.lower, self.upper]).any())
+        return bool(self.lasso.any() or np.isfinite(np.append(self.lower, self.upper)).any())
 
     def at_wall(self, b: Array) -> Array:
         return np.asarray(((b == 0) & (self.lasso > 0)) | (b == self.lower) | (b == self.upper))

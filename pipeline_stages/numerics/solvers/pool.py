@@ -23,7 +23,7 @@ class Pool:
     energy: float
     covariance: Array | None  # sum of inverse H, if asked for and all have the same classes
 
-    def merge(self, other: "Pool") -> "Pool":
+    def merge(self, other: Pool) -> Pool:
         classes = np.union1d(self.classes, other.classes)
         a, b = self.moved(self.origin, classes), other.moved(self.origin, classes)
         covariance = None
@@ -32,7 +32,7 @@ class Pool:
         sums = a.information + b.information, a.target + b.target, a.energy + b.energy
         return Pool(self.origin, classes, *sums, covariance)
 
-    def moved(self, origin: Array, classes: Array) -> "Pool":
+    def moved(self, origin: Array, classes: Array) -> Pool:
         """The same sums about another origin, and for more classes."""
         same_classes = len(classes) == len(self.classes)
         if same_classes and np.array_equal(origin, self.origin):

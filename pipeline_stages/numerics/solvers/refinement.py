@@ -30,9 +30,7 @@ class Regression:
     squares: float  # of the residuals
 
     @staticmethod
-    def of(
-        design: Design, earlier: Array | None = None, score: Array | None = None
-    ) -> "Regression":
+    def of(design: Design, earlier: Array | None = None, score: Array | None = None) -> Regression:
         """`score`, if given, is a more exact [1, x]' W (last column) than the moments hold."""
         moments, intercept = design.moments, design.intercept
         if score is None:

@@ -4,6 +4,7 @@ A narrow fit is handed to Newton's method, which confirms it in one pass or carr
 gets the very diagnosis of the divide-and-conquer stage. A wide one is diagnosed feature by feature.
 """
 
+import operator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -124,4 +125,4 @@ def _melts_away(objective: Objective, descent: Descent) -> bool:
     def of(block: Block) -> float:
         return sum(map(melted, basis.chunks(block, extra=len(ends[0]))))
 
-    return bool(objective.data.reduce(of, np.add) > NOTICEABLE)
+    return bool(objective.data.reduce(of, operator.add) > NOTICEABLE)
