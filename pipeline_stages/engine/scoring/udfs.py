@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column
-from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
+from pyspark.sql.pandas.functions import arrow_udf
 
 from ...numerics.linalg.matrices import Array
 from ..passes.shipping import shipped
@@ -20,5 +20,10 @@ def list_udf(function: Callable[..., Array]) -> Callable[..., Column]:
         bounds = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
         return pa.ListArray.from_arrays(bounds, values.ravel())
 
-    udf: Callable[..., Column] = arrow_udf(shipped(on_lists), "array<double>", ArrowUDFType.SCALAR)
+    on_a_worker = shipped(on_lists)
+
+    def hinted(*lists: pa.Array) -> pa.Array:  # Spark reads the kind of UDF from these hints
+        return on_a_worker(*lists)
+
+    udf: Callable[..., Column] = arrow_udf(hinted, "array<double>")
     return udf
