@@ -25,5 +25,4 @@ def list_udf(function: Callable[..., Array]) -> Callable[..., Column]:
     def hinted(*lists: pa.Array) -> pa.Array:  # Spark reads the kind of UDF from these hints
         return on_a_worker(*lists)
 
-    udf: Callable[..., Column] = arrow_udf(hinted, "array<double>")
-    return udf
+    return arrow_udf(hinted, "array<double>")  # type: ignore[call-overload,no-any-return]
