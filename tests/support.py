@@ -1,5 +1,6 @@
 """Seeded problems, the ways to hand them to the numerics and to Spark, and exact answers."""
 
+import contextlib
 import functools
 import tempfile
 import uuid
@@ -137,3 +138,12 @@ def estimates(model):
 
 def values(df, name):
     return np.array([row[0] for row in df.select(name).collect()])
+
+
+@contextlib.contextmanager
+def setting(spark, name, value):
+    spark.conf.set(name, value)
+    try:
+        yield
+    finally:
+        spark.conf.unset(name)

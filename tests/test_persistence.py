@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
-from support import ROOT, STAGES, estimates, frame, problem, values
+from support import ROOT, STAGES, estimates, frame, problem, setting, values
 
 import pipeline_stages
 from pipeline_stages import LinearModel, LogisticModel, NormalEquationRegression
@@ -164,6 +164,25 @@ def test_a_loaded_model_stays_whole_when_its_folder_is_overwritten(
         loaded = LinearModel.load(path)
     new.write().overwrite().save(path)
     assert not opened and loaded.summary.covariance.equals(old.summary.covariance)
+
+
+def test_a_model_loads_from_another_file_system_under_large_arrow_types(
+    spark, models, tmp_path, monkeypatch
+):
+    models[0].save(str(tmp_path / "model"))
+    monkeypatch.setattr(tables.os.path, "isfile", lambda _: False)
+    with setting(spark, "spark.sql.execution.arrow.useLargeVarTypes", True):
+        loaded = LinearModel.load(str(tmp_path / "model"))
+    assert loaded.summary.covariance.equals(models[0].summary.covariance)
+
+
+@pytest.mark.slow
+def test_a_model_of_4000_coefficients_is_overwritten_in_sparks_default_memory(spark, tmp_path):
+    df = spark.range(40_000).selectExpr("concat('level ', id % 4000) AS g", "sin(id) AS y")
+    model, path = NormalEquationRegression(formula="y ~ g").fit(df), str(tmp_path / "model")
+    for _ in range(2):
+        model.write().overwrite().save(path)
+    assert estimates(LinearModel.load(path)).tolist() == estimates(model).tolist()
 
 
 def test_any_tool_reads_the_coefficients(models, tmp_path):

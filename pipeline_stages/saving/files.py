@@ -212,10 +212,10 @@ def _digest(table: pa.Table) -> str:
     for column in table.columns:
         if pa.types.is_floating(column.type):
             digest.update(np.nan_to_num(column.to_numpy()).astype("<f8").tobytes())
-        elif pa.types.is_binary(column.type):
+        elif column.type in (pa.binary(), pa.large_binary()):
             for piece in column:
                 digest.update(piece.as_buffer())
-        elif pa.types.is_string(column.type):
+        elif column.type in (pa.string(), pa.large_string()):
             digest.update("".join(column.to_pylist()).encode())
     return digest.hexdigest()
 

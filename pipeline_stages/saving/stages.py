@@ -85,7 +85,7 @@ class Writer(MLWriter):
         )
 
 
-class Reader[S: "Persistent"](MLReader[S]):
+class Reader[S: Persistent](MLReader[S]):
     def __init__(self, kind: type[S]) -> None:
         super().__init__()
         self.kind = kind

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote, urlparse
 
 import numpy as np
@@ -20,10 +20,23 @@ def schema_of(table: pa.Table) -> str:
 
 
 def as_frames(spark: SparkSession, table: pa.Table) -> Iterator[DataFrame]:
-    """A frame for each file."""
+    """A frame for each file.
+
+    A worker makes it, since the JVM would keep a local one on its heap.
+    """
     step = max(1, len(table) * FILE_BYTES // max(table.nbytes, 1))
     for start in range(0, len(table), step):
-        yield spark.createDataFrame(table.slice(start, step)).coalesce(1)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table.slice(start, step), max(1, step * PIECE_BYTES // FILE_BYTES))
+
+        def emit(
+            one_row: Iterable[pa.RecordBatch], data: bytes = sink.getvalue().to_pybytes()
+        ) -> Iterator[pa.RecordBatch]:
+            for _ in one_row:
+                yield from pa.ipc.open_stream(data)
+
+        yield spark.range(0, 1, 1, 1).mapInArrow(emit, schema_of(table))
 
 
 def write_table(spark: SparkSession, path: str, table: pa.Table | DataFrame) -> None:

@@ -49,6 +49,9 @@ for stage in (
     model = stage.fit(df)
     assert model.coefficients[0] < -0.1 and model.summary.numInstances == 600_000
     print(repr(model.evaluate(df)))
+ps.engine.scoring.vectors.MAX_SQL_TERMS = 0  # so that a UDF scores the vectors
+three = df.withColumn("label", df.id % 3)
+assert ps.GradientDescentLogisticRegression(maxIter=1).fit(three).transform(three).first()
 grouped = ps.GroupedEstimator(estimator=ps.NormalEquationRegression(**params), groupCols=["firm"])
 assert grouped.setLowerCol("low").fit(df).transform(df).where("low < prediction").count() == 600_000
 """

@@ -7,7 +7,7 @@ from support import ROOT
 
 pytestmark = pytest.mark.deployment
 PYTEST = "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider"
-CONTRACT = *PYTEST, "-m", "contract"
+CONTRACT = *PYTEST, "-m", "contract and not slow"
 # The tests of all that builds SQL, where ANSI mode matters.
 SQL = (
     "tests/test_input.py",

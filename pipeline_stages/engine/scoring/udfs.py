@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column
-from pyspark.sql.pandas.functions import arrow_udf
+from pyspark.sql import functions as F
 
 from ...numerics.linalg.matrices import Array
 from ..passes.shipping import shipped
@@ -25,4 +25,4 @@ def list_udf(function: Callable[..., Array]) -> Callable[..., Column]:
     def hinted(*lists: pa.Array) -> pa.Array:  # Spark reads the kind of UDF from these hints
         return on_a_worker(*lists)
 
-    return arrow_udf(hinted, "array<double>")  # type: ignore[call-overload,no-any-return]
+    return F.arrow_udf(hinted, "array<double>")  # type: ignore[attr-defined,no-any-return]
