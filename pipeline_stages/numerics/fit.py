@@ -78,6 +78,7 @@ class Absorbed:
 
     effects: Array
     within_squares: float  # of the label about its levels' means
+    singletons: int = 0  # levels of one row, which the fit leaves out
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Fit:
     aliases: Array | None = None  # (1 + p, dropped): each one's dependent set
     separated: Array = field(default_factory=lambda: np.zeros(0, int))  # indices of `estimates`
     absorbed: Absorbed | None = None
+    label_mean: float = math.nan  # of a fit by likelihood
 
     @property
     def converged(self) -> bool:

@@ -119,6 +119,15 @@ class Rows(ABC):
         """The rows with each block replaced by those that `cut` makes of it."""
         return MappedRows(self, cut)
 
+    def where(self, is_kept: Callable[[Block], Array]) -> Rows:
+        """Some of the rows, of which there must be one at least."""
+
+        def kept(block: Block) -> list[Block]:
+            rows = np.flatnonzero(is_kept(block))
+            return [block.take(rows)] if len(rows) else []
+
+        return MappedRows(self, kept)
+
     def keep(self) -> None:  # noqa: B027 (most rows have nothing to do)
         """Says that several passes will follow, which must all see the same rows."""
 
@@ -149,8 +158,13 @@ class MappedRows(Rows):
 
     def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         change = self.change  # so that the function below travels without `self.rows`
-        return self.rows.reduce(
-            lambda block: functools.reduce(merge, map(of, change(block))), merge
+
+        def merge_any(a: Any, b: Any) -> Any:
+            """A block that is left without rows has the value None."""
+            return b if a is None else a if b is None else merge(a, b)
+
+        return self.rows.reduce(  # type: ignore[no-any-return]
+            lambda block: functools.reduce(merge_any, map(of, change(block)), None), merge_any
         )
 
     def sorted_by(self, keys: Sequence[str]) -> Rows:

@@ -22,7 +22,7 @@ from support import (
 
 from pipeline_stages.numerics.families import exponential as ours
 from pipeline_stages.numerics.families.huber import Huber
-from pipeline_stages.numerics.families.links import LINKS, LOG, Power
+from pipeline_stages.numerics.families.links import LINKS, LOG, LOG_SHARE, Power
 from pipeline_stages.numerics.fit import Bounds, Status
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
@@ -203,6 +203,80 @@ def test_a_sweep_of_skewed_features_and_large_offsets_never_converges_falsely(se
             converged += 1
             failures += [] if distance < 2e-3 else [(seed, family, distance)]
     assert not failures and converged > 0.8 * len(seeds)
+
+
+def small_and_noisy(family, seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(random.choice([15, 30, 80, 400]), random.choice([1, 2, 4])))
+    mean = np.exp(random.choice([-0.5, 0.5]) + x @ random.normal(size=x.shape[1]) / 3)
+    if family.name == "binomial":
+        return x, 1.0 * (random.random(len(x)) < mean / (1 + mean))
+    if family.name == "gaussian":
+        return x, mean + random.normal(size=len(x)) / 3
+    return x, random.poisson(mean) * 1.0 if family.has_zero_labels else random.gamma(
+        1.5, mean / 1.5
+    )
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        ours.Tweedie(LINKS["identity"]),
+        ours.Tweedie(LINKS["sqrt"]),
+        ours.Tweedie(LOG, 3),
+        ours.Gamma(LINKS["identity"]),
+        ours.Gaussian(LINKS["inverse"]),
+    ],
+    ids=lambda family: f"{family.name} {family.link.name}",
+)
+def test_a_sweep_of_small_fits_with_an_unusual_link_always_ends(family, seeds):
+    fits = (newton_fit(local(*small_and_noisy(family, seed)), family=family) for seed in seeds)
+    assert {fit.status for fit in fits} <= {Status.CONVERGED, Status.BOUNDARY}
+
+
+@pytest.mark.parametrize(
+    "family",
+    [ours.Poisson(LINKS["identity"]), ours.Poisson(LINKS["sqrt"]), ours.Binomial(LOG_SHARE)],
+    ids=lambda family: f"{family.name} {family.link.name}",
+)
+def test_a_sweep_of_fits_at_the_edge_of_a_link_reaches_the_constrained_minimum(family, seeds):
+    side, statuses = -1 if family.name == "binomial" else 1, set()
+
+    def deviance(b, x, y):
+        mean = family.link.prediction(side * np.maximum(side * x @ b, 1e-14))
+        return (theirs.Binomial if side < 0 else theirs.Poisson)().deviance(y, mean)
+
+    for seed in seeds[::2]:
+        x, y = small_and_noisy(family, seed)
+        fit, x = newton_fit(local(x, y), family=family), with_ones(x)
+        start = np.append(family.link.of(y.mean()), 0 * x[0, 1:])
+        inside = optimize.LinearConstraint(side * x, lb=0)
+        best = optimize.minimize(deviance, start, (x, y), "SLSQP", constraints=inside, tol=1e-10)
+        assert (side * x @ fit.estimates).min() > -1e-9, seed
+        assert deviance(fit.estimates, x, y) < best.fun + 1e-4, seed
+        statuses.add(fit.status)
+    assert statuses >= {Status.CONVERGED, Status.BOUNDARY} and Status.MAX_ITER not in statuses
+
+
+def test_a_gaussian_log_link_fits_a_negative_mean():
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    y = np.exp(2 * x - 3) - 0.6 + 0.3 * noise
+    fit = newton_fit(local(x[:, None], y), family=ours.Gaussian(LOG))
+    best = optimize.least_squares(lambda b: y - np.exp(b[0] + b[1] * x), [-3, 2], xtol=1e-12)
+    assert y.mean() < 0 and fit.converged
+    assert_allclose([fit.deviance, fit.null_deviance], [2 * best.cost, 400 * y.var()], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("weight", "frequencies", "rows"), [(0.03, False, 1), (7, False, 1), (7, True, 7)]
+)
+def test_firth_adds_half_a_row_to_each_cell_whatever_precisions_sum_to(weight, frequencies, rows):
+    cells = np.array([12, 3, 5, 10])
+    x, y = np.repeat([[0.0, 0], [0, 1], [1, 0], [1, 1]], cells, axis=0).T
+    fit = newton_fit(
+        local(x[:, None], y, np.full(30, weight * 1.0)), firth=True, frequencies=frequencies
+    )
+    assert fit.estimates[1] == pytest.approx(np.log(rows * cells + 0.5) @ [1, -1, -1, 1], rel=1e-5)
 
 
 def test_the_manuals_new_family_gets_the_oracles_fit_from_every_solver():

@@ -88,6 +88,9 @@ class Classes(Family):
         loss = np.log1p(beyond_top) - logits[own]
         return loss, slope[first:].T, shares[first:].T, others[first:].T
 
+    def outcomes(self, y: Array) -> list[Array]:
+        return [y == label for label in self.classes]
+
     def census(self, block: Block, diagonal: bool = False) -> Census:
         return Census.of_classes(block, diagonal)
 

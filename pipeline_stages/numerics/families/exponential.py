@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from ..linalg.matrices import Array
+from .census import Census
 from .family import Family, LabelRule, RowTerms
-from .links import IDENTITY, LARGEST_LOG, LOG, LOGIT, Power, ShareLink
+from .links import IDENTITY, LARGEST_LOG, LOG, LOG_SHARE, LOGIT, Power, ShareLink
 
 NEGATIVE = LabelRule(lambda y: y < 0, "is negative", 'Filter them out, or set family="gaussian".')
 NOT_POSITIVE = LabelRule(
@@ -38,6 +39,15 @@ class MeanAndVariance(Family):
     def half_deviance(self, y: Array, mean: Array) -> Array:
         raise NotImplementedError
 
+    @property
+    def predictor_range(self) -> tuple[float, float]:
+        is_any_positive = not self.link.power or 1 / self.link.power % 2 == 0  # as a square is
+        return (0.0 if self.label_rules and not is_any_positive else -math.inf), math.inf
+
+    @property
+    def has_edge(self) -> bool:
+        return self.link.power > 0 and self.has_zero_labels
+
     def terms(self, eta: Array, y: Array) -> RowTerms:
         mean = self.link.mean(eta[:, 0])
         change = mean if self.link == LOG else self.link.slope(eta[:, 0])
@@ -46,15 +56,17 @@ class MeanAndVariance(Family):
         if self.label_rules and self.link != LOG:
             aim, mean = np.where(y > 0, y, NEARLY_ZERO), np.where(mean > 0, mean, np.nan)
         ratio = change / variance
-        information, curvature = ratio * change, None
-        if self.link == LOG and not self.has_steady_curvature and self._is_convex(power):
-            curvature = (information * (2 - power + (power - 1) * y / mean))[:, None]
+        information, curvature, observed = ratio * change, None, None
+        if np.any(bend := 1 - self.link.power - power):  # which is zero for the canonical link
+            observed = (information * (1 + bend * (1 - y / mean)))[:, None]
+        if self.link == LOG and self._is_convex(power):
+            curvature, observed = observed, None
         loss, slope = self.half_deviance(y, mean), ratio * (mean - aim)
         if self.link == LOG:  # past where the link cuts the mean off, the loss goes on straight
             loss += np.maximum(
                 slope * (eta[:, 0] - np.clip(eta[:, 0], -LARGEST_LOG, LARGEST_LOG)), 0
             )
-        return RowTerms(loss, slope[:, None], information[:, None], curvature)
+        return RowTerms(loss, slope[:, None], information[:, None], curvature, observed=observed)
 
     @staticmethod
     def _is_convex(power: Array | float) -> bool:
@@ -118,6 +130,16 @@ class Gaussian(Tweedie):
             return super().loss_and_slope(eta, y)
         error = eta - y[:, None]
         return error[:, 0] ** 2 / 2, error
+
+    def null_intercepts(self, census: Census, intercept: bool) -> Array:
+        if intercept and self.unattained_null_loss(census) is not None:
+            return self.link.of(census.moments.deviations()[-1:])
+        return super().null_intercepts(census, intercept)
+
+    def unattained_null_loss(self, census: Census) -> float | None:
+        mean, squares = census.moments.mean[-1], census.moments.squares(True)[-1]
+        is_unattained = mean <= 0 if self.link == LOG else mean == 0 and self.link != IDENTITY
+        return squares / 2 if is_unattained and squares else None
 
     def label_terms(self, y: Array, w: Array) -> Array:
         return np.asarray(np.log(w) / 2)
@@ -201,6 +223,7 @@ class Binomial(Family):
 
     link: ShareLink = LOGIT
     label_rules = (NO_SHARE,)
+    has_trials = True
 
     @property
     def name(self) -> str:
@@ -209,6 +232,20 @@ class Binomial(Family):
     @property
     def has_steady_curvature(self) -> bool:
         return self.link == LOGIT
+
+    @property
+    def predictor_range(self) -> tuple[float, float]:
+        return -math.inf, (0.0 if self.link == LOG_SHARE else math.inf)
+
+    @property
+    def has_edge(self) -> bool:
+        return self.link == LOG_SHARE
+
+    def off_the_edge(self, y: Array, distance: float) -> Array:
+        return np.minimum(y, 1 - distance)
+
+    def outcomes(self, y: Array) -> list[Array]:
+        return [y > 0] if self.link == LOG_SHARE else [y > 0, y < 1]
 
     def terms(self, eta: Array, y: Array) -> RowTerms:
         log_success, log_failure = self.link.log_shares(eta[:, 0])

@@ -30,6 +30,7 @@ class RowTerms:
     information: Array  # the second derivative's expectation, which gives standard errors
     curvature: Array | None = None  # the second derivative itself, where that is better to step by
     coupling: Array | None = None  # u, if predictors j and k have a mixed derivative of -u_j u_k
+    observed: Array | None = None  # the second derivative, where it may be negative in some rows
 
 
 class Family:
@@ -79,6 +80,36 @@ class Family:
         """Whether the penalty is that of MLlib's LinearRegression, and not the logistic one."""
         return False
 
+    @property
+    def has_trials(self) -> bool:
+        """Whether a row's weight counts its trials."""
+        return False
+
+    @property
+    def has_zero_labels(self) -> bool:
+        """Whether a label of exactly zero is common, as among counts and shares."""
+        return bool(self.label_rules) and not any(
+            rule.is_broken(np.zeros(1))[0] for rule in self.label_rules
+        )
+
+    @property
+    def predictor_range(self) -> tuple[float, float]:
+        """The linear predictors whose mean the label can have."""
+        return -math.inf, math.inf
+
+    @property
+    def has_edge(self) -> bool:
+        """Whether a finite predictor gives a mean at the very end of the label's range."""
+        return False
+
+    def off_the_edge(self, y: Array, distance: float) -> Array:
+        """The labels, with those at that end moved inwards by `distance`."""
+        return np.where(y > 0, y, distance)
+
+    def outcomes(self, y: Array) -> list[Array]:
+        """Kinds of label, of which a level needs each to have a finite coefficient."""
+        return [y > 0]
+
     def census(self, block: Block, diagonal: bool = False) -> Census:
         return Census.of(block, diagonal)
 
@@ -109,6 +140,10 @@ class Family:
         if self.link.is_logarithmic:
             return eta - (offsets.log_exposure - math.log(census.moments.weight))
         return eta - offsets.least  # so that no row starts at a predictor below zero
+
+    def unattained_null_loss(self, census: Census) -> float | None:
+        """If the link cannot give the label's mean, but some features may fit: that mean's loss."""
+        return None
 
     def null_expansion(self, census: Census, intercept: bool) -> tuple[float, Array] | None:
         """The null model's summed loss and (c, 1 + p) gradient, if the census alone gives them."""

@@ -135,7 +135,24 @@ class CLogLog(ShareLink):
         return np.log(hazard) - hazard, 1 - hazard
 
 
-IDENTITY, LOG, LOGIT = Power(1.0), Power(0.0), Logit()
+@dataclass(frozen=True)
+class LogShare(ShareLink):
+    """The logarithm of a probability, whose coefficients give risk ratios."""
+
+    name = "log"
+
+    def of(self, mean: Array) -> Array:
+        return np.asarray(np.log(mean))
+
+    def log_shares(self, eta: Array) -> tuple[Array, Array]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.maximum(eta, -LARGEST_LOG), np.log(-np.expm1(eta))
+
+    def log_slope(self, eta: Array) -> tuple[Array, Array]:
+        return np.maximum(eta, -LARGEST_LOG), np.ones_like(eta)
+
+
+IDENTITY, LOG, LOGIT, LOG_SHARE = Power(1.0), Power(0.0), Logit(), LogShare()
 LINKS: dict[str, Link] = {
     "identity": IDENTITY,
     "log": LOG,

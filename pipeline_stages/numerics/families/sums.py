@@ -22,14 +22,18 @@ def loss_and_gradient(
 
 def second_order(
     block: Block, family: Family, basis: Basis, coefficients: Array
-) -> tuple[float, Array, Array]:
-    """The loss, its flat gradient, and the Hessian to step by."""
+) -> tuple[float, Array, Array, Array | float]:
+    """The loss, its flat gradient, a Hessian that is safe to step by, and any truer one."""
 
-    def of(chunk: Block) -> tuple[float, Array, Array]:
+    def of(chunk: Block) -> tuple[float, Array, Array, Array | float]:
         terms = family.terms(chunk.predictors(coefficients), chunk.y)
         gradient = column_sums(chunk.x, terms.slope * chunk.w[:, None]).ravel()
         curvature = terms.information if terms.curvature is None else terms.curvature
-        return float(chunk.w @ terms.loss), gradient, hessian(chunk, terms, curvature)
+        observed: Array | float = 0.0
+        if terms.observed is not None:  # in two parts, as `gram` takes no negative weight
+            upward, downward = (np.maximum(sign * terms.observed, 0) for sign in (1, -1))
+            observed = hessian(chunk, terms, upward) - hessian(chunk, terms, downward)
+        return float(chunk.w @ terms.loss), gradient, hessian(chunk, terms, curvature), observed
 
     with np.errstate(all="ignore"):
         return total(map(of, basis.chunks(block, family.predictors)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,9 @@ class Covariance:
     @cached_property
     def loaded(self) -> Roots:
         return self.roots if isinstance(self.roots, Roots) else self.roots()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"roots": self.loaded}
 
     @property
     def shifted_root(self) -> Array:

@@ -9,6 +9,8 @@ from scipy import linalg, special
 
 from ..linalg.matrices import Array
 
+SINGULAR = 1e-13  # a root's least singular value, as a share of its largest
+
 
 @dataclass(frozen=True)
 class WaldTest:
@@ -53,15 +55,17 @@ def joint_test(squares: float, count: int, df: float) -> WaldTest:
     return WaldTest(statistic, count, df, float(special.fdtrc(count, df, statistic)))
 
 
-def wald_test(estimates: Array, root: Array, df: float) -> WaldTest:
-    """b' (root root')^-1 b, as the squared length of the shortest u with root u = b."""
-    errors = np.linalg.norm(root, axis=1)
-    squares = math.nan
-    if len(errors) and (errors > 0).all():
-        u, _, rank, _ = np.linalg.lstsq(root / errors[:, None], estimates / errors, rcond=1e-13)
-        if rank == len(estimates):  # else, as with fewer clusters than terms, there is no test
-            squares = float(u @ u)
-    return joint_test(squares, len(estimates), df)
+def wald_test(estimates: Array, root: Array, df: float, ignored: int = 0) -> WaldTest:
+    """b' (root root')^-1 b, less that of the first `ignored` estimates alone."""
+    errors, squares = np.linalg.norm(root, axis=1), math.nan
+    if ignored < len(errors) <= root.shape[1] and (errors > 0).all():
+        # In this triangular root, each estimate's own part is independent of the earlier ones.
+        upper = np.linalg.qr(root.T / errors, mode="r")
+        sizes = np.linalg.svd(upper, compute_uv=False)
+        if sizes[-1] > SINGULAR * sizes[0]:  # else, as with few clusters, there is no test
+            parts = linalg.solve_triangular(upper, estimates / errors, trans="T")[ignored:]
+            squares = float(parts @ parts)
+    return joint_test(squares, len(estimates) - ignored, df)
 
 
 def inflation_factors(root: Array, groups: Sequence[Array]) -> list[float]:

@@ -21,6 +21,10 @@ def cholesky(matrix: Array, floor: float = 1e-14) -> Array:
         floor *= 100
 
 
+def is_positive_definite(matrix: Array) -> bool:
+    return bool(len(matrix)) and not linalg.lapack.dpotrf(matrix)[1]
+
+
 def solve(matrix: Array, right: Array) -> Array:
     if not len(right):
         return right

@@ -30,10 +30,20 @@ def fit_absorbed(data: Rows, levels: int, width: int, settings: Settings) -> Fit
             f"{MAX_LEVEL_VALUES:,} means. Use fewer features."
         )
     keys = settings.cluster_keys
-    sums = data.reduce(functools.partial(_level_sums, cluster_keys=keys), KeyedSums.merge)
-    totals = sums.totals()[1]
-    weights, means = totals[:, 0], totals[:, 1:] / totals[:, :1]
+    totals = data.reduce(
+        functools.partial(_level_sums, settings=settings), KeyedSums.merge
+    ).totals()[1]
+    observations, weights, means = totals[:, 0], totals[:, 1], totals[:, 2:] / totals[:, 1:2]
     x_means, y_means, tag_means = means[:, :width], means[:, width], means[:, width + 1 :]
+
+    # A level's only row is fitted exactly, and would count as a row and a cluster for nothing.
+    is_repeated = observations > 1 + MEAN_ROUNDING
+    singletons = levels - int(is_repeated.sum())
+    if singletons == levels:
+        raise DataError("Every absorbed level has a single row, like an id. Absorb another column.")
+    if singletons:
+        data = data.where(lambda block: is_repeated[block.keys[LEVEL]])
+        levels, weights = levels - singletons, weights * is_repeated
 
     def within(block: Block) -> Block:
         level = block.keys[LEVEL]
@@ -60,14 +70,18 @@ def fit_absorbed(data: Rows, levels: int, width: int, settings: Settings) -> Fit
 
     effects = y_means - x_means @ fit.coefficients[0, 1:]
     between = weights @ (y_means - np.average(y_means, weights=weights)) ** 2
-    absorbed = Absorbed(effects, fit.null_deviance)
+    absorbed = Absorbed(effects, fit.null_deviance, singletons)
     return replace(fit, null_deviance=fit.null_deviance + between, absorbed=absorbed)
 
 
-def _level_sums(block: Block, cluster_keys: tuple[str, ...]) -> KeyedSums:
+def _level_sums(block: Block, settings: Settings) -> KeyedSums:
+    """Each level's observations, its weight, and the weighted sums of its columns and tags."""
+
     def of(chunk: Block) -> KeyedSums:
-        columns = [np.ones(len(chunk.y)), dense(chunk.x), chunk.net_y, _tags(chunk, cluster_keys)]
-        return KeyedSums.of(chunk.keys[LEVEL], np.column_stack(columns), chunk.w)
+        ones, tags = np.ones(len(chunk.y)), _tags(chunk, settings.cluster_keys)
+        counts = ones if settings.frequencies else 1 / chunk.w
+        columns = np.column_stack([counts, ones, dense(chunk.x), chunk.net_y, tags])
+        return KeyedSums.of(chunk.keys[LEVEL], columns, chunk.w)
 
     return functools.reduce(KeyedSums.merge, map(of, _dense_chunks(block)))
 

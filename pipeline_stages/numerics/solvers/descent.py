@@ -202,7 +202,7 @@ def _general(objective: Objective, census: Census, descent: Descent, optimiser: 
         options = moments, settings.frequencies, False
         figures = Figures.of(data, family, objective.basis, end.coefficients, *options)
     null = null_model(data, census, family, settings.intercept)
-    return replace(with_figures(fit, figures), null_deviance=2 * null.loss)
+    return replace(with_figures(fit, figures), null_deviance=null.deviance)
 
 
 def _huber(objective: Objective, moments: Moments, descent: Descent, optimiser: Optimiser) -> Fit:

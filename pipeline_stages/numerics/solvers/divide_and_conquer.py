@@ -55,7 +55,10 @@ def fit_by_blocks(
 def _firth(data: Rows, plain: Likelihood, settings: Settings) -> Fit:
     # The null model's Firth term is not known, so nothing is compared with it.
     unknown = NullModel(plain.null.intercepts)
-    firth = FirthLikelihood(plain.family, plain.design, plain.census, unknown, plain.free)
+    unit = plain.design.raw.weight / plain.design.raw.observations(settings.frequencies)
+    firth = FirthLikelihood(
+        plain.family, plain.design, plain.census, unknown, plain.free, unit=unit
+    )
     run = maximise(
         data, firth, firth.null_point, replace(settings, tol=settings.tol * FURTHER**0.5)
     )

@@ -23,7 +23,7 @@ class Figures:
     loss: float
     pearson: float  # the weighted sum of squared Pearson residuals
     label_sum: float  # of the family's `label_terms`
-    vanished: int  # rows whose label is zero, and whose mean has come down to it
+    vanished: int  # rows whose label is at the end of its range, and whose mean has reached it
     information: Array  # the expected one, if asked for
 
     @staticmethod
@@ -75,6 +75,8 @@ def set_by_vanished_rows(data: Rows, family: Family, design: Design, coefficient
 
 
 def _has_vanished(family: Family, eta: Array, y: Array, edge: float) -> Array:
+    if family.has_trials and family.has_edge:
+        return np.asarray((y == 1) & (eta[:, 0] > -edge))
     if family.link.is_logarithmic or not family.label_rules:
         return np.zeros(len(y), bool)
     return np.asarray((y == 0) & (family.link.mean(eta[:, 0]) < edge))

@@ -17,6 +17,7 @@ from .likelihood import Expansion, Likelihood
 class FirthLikelihood(Likelihood):
     has_steady_curvature = False  # its Hessian is only near the true one
     may_separate = False
+    unit: float = 1.0  # the weight of one observation, to which the penalty is scaled
 
     def expand(self, data: Rows, point: Array, first: bool = False) -> Expansion:
         """Two passes, since the leverages need the information at the same point."""
@@ -26,11 +27,12 @@ class FirthLikelihood(Likelihood):
             _adjustments, basis=self.design.basis, coefficients=self.shaped(point), root=root
         )
         gradient, hessian = data.reduce(of, add)
+        penalty = np.log(root[self.free].diagonal()).sum()  # -log det(information) / 2
         return replace(
             plain,
-            loss=plain.loss + np.log(root[self.free].diagonal()).sum(),  # -log det(information) / 2
-            gradient=plain.gradient + gradient,
-            hessian=plain.hessian + hessian,
+            loss=plain.loss + self.unit * penalty,
+            gradient=plain.gradient + self.unit * gradient,
+            hessian=plain.hessian + self.unit * hessian,
         )
 
 

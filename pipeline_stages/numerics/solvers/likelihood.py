@@ -12,7 +12,7 @@ from ..families.family import Family
 from ..families.sums import second_order
 from ..linalg.basis import Basis
 from ..linalg.design import Design
-from ..linalg.factors import inverse_root, solve
+from ..linalg.factors import inverse_root, is_positive_definite, solve
 from ..linalg.matrices import Array, margins
 from ..rows import Block, Rows, add
 from .active_set import minimise_quadratic
@@ -21,6 +21,7 @@ from .penalty import Penalty
 # With so many rows for each entry of the Hessian, one step may be enough. The first pass then
 # measures the concentration, which can prove that.
 MANY_ROWS = 100
+EXPECTED_SHARES = 0, 0.01, 0.1, 0.5
 EXACT_FIT = 1e-16  # the least dispersion, as a share of the null model's
 
 
@@ -46,6 +47,11 @@ class NullModel:
 
     intercepts: Array
     loss: float = math.inf  # if it is not known, or lies outside the link's domain
+    unattained_loss: float | None = None  # which R reports, if the link cannot give the mean
+
+    @property
+    def deviance(self) -> float:
+        return 2 * (self.loss if self.unattained_loss is None else self.unattained_loss)
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ class Likelihood:
         if not (
             first and self.has_steady_curvature and moments.rows >= MANY_ROWS * len(point) ** 2
         ):
-            return Expansion(point, *data.reduce(sums, add))
+            return self._expansion(point, *data.reduce(sums, add))
         root = self.design.root()
         # Each coefficient's own part of the design: its column less its fit on all the others.
         own = basis.to_raw(root)[self.design.free]
@@ -114,7 +120,20 @@ class Likelihood:
             lambda block: (*sums(block), _fourth_powers(block, basis, directions)), add
         )
         concentration = np.sqrt(fourth.max(initial=0) * moments.weight / moments.rows)
-        return replace(Expansion(point, *expansion), concentration=concentration)
+        return replace(self._expansion(point, *expansion), concentration=concentration)
+
+    def _expansion(
+        self, point: Array, loss: float, gradient: Array, hessian: Array, observed: Array | float
+    ) -> Expansion:
+        """By the observed information, mixed with as little of the expected as gives a minimum.
+
+        With few rows the expected one alone can be so far off that it takes hundreds of steps.
+        """
+        if isinstance(observed, np.ndarray) and np.isfinite(observed).all():
+            mixes = (observed + share * (hessian - observed) for share in EXPECTED_SHARES)
+            free = np.ix_(self.free, self.free)
+            hessian = next((mix for mix in mixes if is_positive_definite(mix[free])), hessian)
+        return Expansion(point, loss, gradient, hessian)
 
     def objective(self, at: Expansion) -> float:
         return at.loss + (self.penalty(at.point[self.free]) if self.penalty else 0)

@@ -13,6 +13,7 @@ from ..inference.sandwich import Sandwich
 from ..linalg.matrices import Array
 from ..linalg.moments import Moments
 from ..rows import Rows
+from .barrier import along_the_barrier
 from .diagnosis import Diagnosis, held_slopes
 from .figures import Figures, set_by_vanished_rows
 from .likelihood import Likelihood
@@ -34,6 +35,9 @@ def maximise(data: Rows, likelihood: Likelihood, start: Array, settings: Setting
         tol *= FURTHER
     elif settings.covariance != CLASSICAL:
         tol *= SANDWICH_TOL
+    if likelihood.family.has_edge:  # where any other start may lie too near the edge
+        start = likelihood.null_point if math.isfinite(likelihood.null.loss) else start
+        return along_the_barrier(likelihood, data, start, settings.max_iter, tol)
     run = newton(likelihood, data, start, settings.max_iter, tol)
     is_slow = run.status in (Status.SEPARATED, Status.STALLED) or len(run.history) > SLOW
     is_far_out = likelihood.reach(run.estimate) > FAR_OUT * math.sqrt(moments.rows)
@@ -64,7 +68,7 @@ def finish(data: Rows, likelihood: Likelihood, run: NewtonRun, settings: Setting
         if not math.isfinite(figures.loss) and run.step.any():  # the last step left the domain
             return finish(data, likelihood, replace(run, step=0 * run.step), settings)
     fit = with_figures(fit, figures)
-    if figures.vanished:
+    if figures.vanished and run.status != Status.MAX_ITER:
         separated = set_by_vanished_rows(data, family, design, coefficients)
         status = Status.SEPARATED if len(separated) else Status.BOUNDARY
         fit = replace(fit, status=status, separated=separated)
@@ -87,7 +91,7 @@ def fit_at(likelihood: Likelihood, point: Array, settings: Settings) -> Fit:
     """A fit with these flat working coefficients, and as yet no figures of its own."""
     design, raw = likelihood.design, likelihood.shaped(likelihood.to_raw(point))
     fit = bare_fit(likelihood.family, raw, design.raw, len(likelihood.free), settings)
-    fit = replace(fit, null_deviance=2 * likelihood.null.loss)
+    fit = replace(fit, null_deviance=likelihood.null.deviance)
     if likelihood.penalty:
         return fit
     return replace(fit, dropped=np.flatnonzero(~design.kept), aliases=design.aliases())
@@ -113,6 +117,7 @@ def bare_fit(family: Family, raw: Array, moments: Moments, rank: int, settings: 
         history=np.zeros(0),
         status=Status.UNREFINED,
         no_errors=NoErrors.under(settings),
+        label_mean=float(moments.mean[-1]),
     )
 
 

@@ -70,11 +70,20 @@ class Step:
 
 
 def newton(
-    likelihood: Likelihood, data: Rows, start: Array, max_iter: int, tol: float
+    likelihood: Likelihood,
+    data: Rows,
+    start: Array,
+    max_iter: int,
+    tol: float,
+    fallback: Array | None = None,
 ) -> NewtonRun:
-    """Runs until a last, unchecked step ends within `tol` standard errors of the optimum."""
+    """Runs until a last, unchecked step ends within `tol` standard errors of the optimum.
+
+    In place of a `start` that proves bad it takes the `fallback`, or else the null model.
+    """
     weight, tol = likelihood.census.moments.weight, max(tol, LEAST_TOL)
-    best, history = _first_point(likelihood, data, start)
+    fallback = likelihood.null_point if fallback is None else fallback
+    best, history = _first_point(likelihood, data, start, fallback)
     radius, full_step = math.inf, None
     while True:
         # Step.
@@ -100,7 +109,10 @@ def newton(
 
         # Accept the trial if it is no worse. If it is, try a shorter one from the same point.
         full_step = step if step.reach <= radius else None
-        move = step.move if full_step else _damped(likelihood, best, radius)
+        if full_step or likelihood.family.has_edge:  # a damped step would head for that edge
+            move = step.move * min(1, radius / (step.reach + TINY))
+        else:
+            move = _damped(likelihood, best, radius)
         trial = likelihood.expand(data, likelihood.within_bounds(best.point + move))
         if (
             _is_usable(trial)
@@ -112,13 +124,16 @@ def newton(
         history.append(likelihood.objective(best) / weight)
 
 
-def _first_point(likelihood: Likelihood, data: Rows, start: Array) -> tuple[Expansion, list[float]]:
-    """The start, or the null model if that is better, and the history so far."""
+def _first_point(
+    likelihood: Likelihood, data: Rows, start: Array, fallback: Array
+) -> tuple[Expansion, list[float]]:
+    """The start, or the fallback if the null model is better, and the history so far."""
     weight, null_loss = likelihood.census.moments.weight, likelihood.null.loss
     at, history = likelihood.expand(data, likelihood.within_bounds(start), first=True), []
     is_worse = not _is_usable(at) or likelihood.objective(at) > null_loss
-    if is_worse and not np.array_equal(at.point, likelihood.null_point):
-        at, history = likelihood.expand(data, likelihood.null_point), [null_loss / weight]
+    if is_worse and not np.array_equal(at.point, fallback):
+        at = likelihood.expand(data, fallback)
+        history = [likelihood.objective(at) / weight]
     if not _is_usable(at):
         raise DataError(
             f"No start gives every row a mean that the {likelihood.family.name} family allows. "

@@ -56,6 +56,8 @@ def free_coefficients(moments: Moments, family: Family, settings: Settings) -> A
 def null_model(data: Rows, census: Census, family: Family, intercept: bool) -> NullModel:
     """Under an offset it is a fit of its own, as in R."""
     null = NullModel(family.null_intercepts(census, intercept))
+    if intercept and (loss := family.unattained_null_loss(census)) is not None:
+        return replace(null, unattained_loss=loss)
     if known := family.null_expansion(census, intercept):
         return replace(null, loss=known[0])
     labels = data.mapped(lambda block: replace(block, x=np.zeros((len(block.y), 0))))

@@ -29,11 +29,12 @@ def free_start(likelihood: Likelihood) -> Array:
 def start_from_labels(likelihood: Likelihood, data: Rows) -> Array:
     """For a null model outside the link's domain: the regression of the linked labels, as in R."""
     family, basis = likelihood.family, likelihood.design.basis
-    overall = likelihood.census.moments.mean[-1]
+    overall = likelihood.census.moments.mean[-1] * (likelihood.null.unattained_loss is None)
 
     def of(chunk: Block) -> tuple[Array, Array]:
         eta = family.link.of((chunk.y + overall) / 2)  # halfway, as a label may lie on the edge
         w = chunk.w * family.terms(eta[:, None], chunk.y).information[:, 0]
+        eta, w = (np.where(np.isfinite(eta), values, 0) for values in (eta, w))  # past the edge
         target = eta if chunk.offset is None else eta - chunk.offset
         return design_gram(chunk.x, w), column_sums(chunk.x, (w * target)[:, None])[0]
 
