@@ -1,18 +1,18 @@
-"""A formula's text as a response, terms and offsets. formulaic works out the operators."""
+"""A formula's text as a response, terms and offsets."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from . import expressions
+from . import expressions, operators
 from .expressions import Expression
 
 CATEGORY_WRAPPERS, OFFSET = ("C", "factor", "as.factor"), "offset"
-# One name, or the start of a call. The operators and the digits between them are formulaic's.
+# One name, or the start of a call.
 NAME = re.compile(r"`(?:[^`]|``)+`|(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*")
-BETWEEN_NAMES = re.compile(r"%in%|\d+|[-+*:/^().|~\s]")
+BETWEEN_NAMES = re.compile(r"%in%|\*\*|\d+|[-+*:/^().|~\s]")
 BRACKET = re.compile(r"""`(?:[^`]|``)*`|"[^"]*"|'[^']*'|[()]""")
-MAX_PRODUCTS, MAX_POWER = 50_000, 9
+CBIND = re.compile(r"\s*cbind\s*\((.*)\)\s*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Formula:
     intercept: bool
     offsets: tuple[Expression, ...]
     absorbed: Factor | None
+    trials: Expression | None  # of cbind(successes, failures), whose response is the share
 
 
 def parse(text: str, resolve: Callable[[str], str], others: Sequence[str]) -> Formula:
@@ -49,7 +50,7 @@ def parse(text: str, resolve: Callable[[str], str], others: Sequence[str]) -> Fo
     if not (tilde and left.strip()):
         raise ValueError(f'The formula {text[:60]!r} needs a response, as in "y ~ x".')
     right, bar, after = _split(right, "|")
-    response = _factor(left, resolve)
+    response, trials = _response(left, resolve)
     absorbed = _factor(after, resolve) if bar else None
     if response.wrapper == OFFSET or (absorbed and absorbed.expression[0] != expressions.COLUMN):
         raise ValueError(
@@ -57,83 +58,77 @@ def parse(text: str, resolve: Callable[[str], str], others: Sequence[str]) -> Fo
             "Give further factors as terms: C(year)."
         )
 
-    factors: dict[tuple[Expression, str], Factor] = {}
+    indexed: dict[tuple[Expression, str], tuple[int, Factor]] = {}
 
-    def symbol(factor: Factor) -> str:
+    def index(factor: Factor) -> int:
         key = factor.expression, CATEGORY_WRAPPERS[0] if factor.is_category else factor.wrapper
-        factors.setdefault(key, factor)
-        return f" f{list(factors).index(key)} "
+        return indexed.setdefault(key, (len(indexed), factor))[0]
 
     used = {name for f in (response, absorbed) if f for name in expressions.columns(f.expression)}
-    symbols = ""
+    tokens: list[operators.Token] = []
     for piece in _pieces(right):
         if piece == ".":
-            rest = [symbol(Factor.of_column(name)) for name in others if name not in used]
-            symbols += f"({'+'.join(rest)})"
-        else:
-            symbols += piece if BETWEEN_NAMES.fullmatch(piece) else symbol(_factor(piece, resolve))
-    return _assembled(response, list(factors.values()), *_terms(symbols, text), absorbed)
+            rest = [index(Factor.of_column(name)) for name in others if name not in used]
+            tokens += ["(", *(token for at in rest for token in ("+", at)), ")"]
+        elif not BETWEEN_NAMES.fullmatch(piece):
+            tokens.append(index(_factor(piece, resolve)))
+        elif not piece.isspace():
+            tokens.append("^" if piece == "**" else piece)
+    factors, (terms, intercept) = [factor for _, factor in indexed.values()], _terms(tokens, text)
 
-
-def _terms(symbols: str, text: str) -> tuple[list[tuple[int, ...]], bool]:
-    import formulaic  # which takes longer to import than all of this package
-
-    try:
-        if any(int(power) > MAX_POWER for power in re.findall(r"(?:\^|\*\*)\s*(\d+)", symbols)):
-            raise ValueError
-        if not symbols.strip() or re.search("[~|]", symbols) or _most_terms(symbols) > MAX_PRODUCTS:
-            raise ValueError
-        parsed = [[factor.expr for factor in term.factors] for term in formulaic.Formula(symbols)]
-        names = [term for term in parsed if term != ["1"]]
-        terms = [tuple(sorted(int(name.split("f")[1]) for name in term)) for term in names]
-    except Exception:  # formulaic raises many kinds, and its messages show our symbols
+    offsets = {at for at, factor in enumerate(factors) if factor.wrapper == OFFSET}
+    if {term for term in terms if offsets.intersection(term)} != {(at,) for at in offsets}:
         raise ValueError(
-            f"The formula {text[:60]!r} is not understood, or has too many terms. Join "
-            "terms by + - * : / and ^, put arithmetic in I(), and odd names in backticks."
-        ) from None
-    return terms, len(names) < len(parsed)
-
-
-def _most_terms(symbols: str) -> float:
-    """A bound on how many products formulaic would form, which is quick where that is not."""
-    sums, products, last = [0.0], [1.0], 1.0  # for each open bracket
-    for token in re.findall(r"f\d+|\^\d+|[-+()*/]", re.sub(r"(\^|\*\*)\s*", "^", symbols)):
-        if token == "(":
-            sums, products = [*sums, 0.0], [*products, 1.0]
-        elif token in "+-":
-            sums[-1], products[-1] = sums[-1] + products[-1], 1.0
-        elif token in "*/":  # which keep their operands beside the product
-            products[-1] = 2 * products[-1] + 1
-        elif token.startswith("^"):
-            products[-1] *= last ** (int(token[1:]) - 1)
-        else:
-            last = sums.pop() + products.pop() if token == ")" else 1.0
-            products[-1] *= last
-    return sums[0] + products[0]
-
-
-def _assembled(
-    response: Factor,
-    factors: list[Factor],
-    terms: list[tuple[int, ...]],
-    intercept: bool,
-    absorbed: Factor | None,
-) -> Formula:
-    offsets = [term for term in terms if any(factors[at].wrapper == OFFSET for at in term)]
-    if any(len(term) > 1 for term in offsets):
-        raise ValueError("An offset() cannot be part of an interaction. Add it as a term alone.")
+            "An offset() can only be added, as a term alone. To subtract one, write offset(-x)."
+        )
     # As in R, the response is no term of its own model.
-    own = [(at,) for at, factor in enumerate(factors) if factor.expression == response.expression]
-    terms = [term for term in terms if term not in offsets + own]
-    used = sorted({at for term in terms for at in term})
+    itself = {at for at, factor in enumerate(factors) if factor.expression == response.expression}
+    no_terms = {(at,) for at in offsets | itself}
+    terms = [term for term in terms if term not in no_terms]
+    places = {at: place for place, at in enumerate(sorted({at for term in terms for at in term}))}
     return Formula(
         response,
-        tuple(factors[at] for at in used),
-        tuple(tuple(map(used.index, term)) for term in terms),
+        tuple(factors[at] for at in places),
+        tuple(tuple(places[at] for at in term) for term in terms),
         intercept,
-        tuple(factors[at].expression for (at,) in offsets),
+        tuple(factors[at].expression for at in sorted(offsets)),
         absorbed,
+        trials,
     )
+
+
+def _terms(tokens: list[operators.Token], text: str) -> tuple[list[tuple[int, ...]], bool]:
+    if "|" in tokens and "(" in tokens[: tokens.index("|")]:
+        raise ValueError(
+            "Random effects such as (1 | g) are not fitted. For a fixed effect of each level, "
+            'add C(g), or absorb it: "y ~ x | g". For dependence within levels, set clusterCol.'
+        )
+    try:
+        return operators.expanded(tokens)
+    except operators.TooManyTerms:
+        raise ValueError(
+            f"The formula {text[:60]!r} has too many terms: the limit is "
+            f"{operators.MAX_TERMS:,}. Use fewer interactions."
+        ) from None
+    except SyntaxError:
+        raise ValueError(
+            f"The formula {text[:60]!r} is not understood. Join terms by + - * : / %in% and ^, "
+            "put arithmetic in I(), and odd names in backticks."
+        ) from None
+
+
+def _response(text: str, resolve: Callable[[str], str]) -> tuple[Factor, Expression | None]:
+    """The response, and its trials if it is cbind(successes, failures)."""
+    if not (counts := CBIND.fullmatch(text)):
+        return _factor(text, resolve), None
+    first, comma, second = _split(counts[1], ",")
+    if not comma:
+        raise ValueError("cbind takes two counts, as in cbind(successes, failures) ~ x.")
+    successes, failures = (_factor(count, resolve).expression for count in (first, second))
+    trials = "+", successes, failures
+    # A row without trials has no weight, and a share of zero in place of 0 / 0.
+    is_empty = "*", ("==", successes, expressions.ZERO), ("==", failures, expressions.ZERO)
+    return Factor(text.strip(), ("/", successes, ("+", trials, is_empty))), trials
 
 
 def _factor(text: str, resolve: Callable[[str], str]) -> Factor:
@@ -171,6 +166,10 @@ def _end_of_call(text: str, start: int) -> int:
 
 
 def _split(text: str, mark: str) -> tuple[str, str, str]:
-    """Like `partition`, at the first `mark` outside quotes and backticks."""
-    at = BRACKET.sub(lambda match: " " * len(match[0]), text).find(mark)
-    return (text[:at], mark, text[at + 1 :]) if at >= 0 else (text, "", "")
+    """Like `partition`, at the first `mark` outside quotes, backticks and brackets."""
+    depth = 0
+    for match in re.finditer(f"{BRACKET.pattern}|{re.escape(mark)}", text):
+        depth += {"(": 1, ")": -1}.get(match[0], 0)
+        if match[0] == mark and not depth:
+            return text[: match.start()], mark, text[match.end() :]
+    return text, "", ""
