@@ -26,7 +26,7 @@ from .engine.read.source import Source
 from .engine.scoring.outputs import class_sql, mean_sql, winner_sql
 from .numerics.families.census import Census
 from .numerics.families.classes import Classes, check_classes
-from .numerics.fit import Settings
+from .numerics.fit import Fit, Settings
 from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.matrices import Array
 from .numerics.linalg.moments import MAX_FEATURES
@@ -43,6 +43,7 @@ from .stages.classifier_params import BoundParams, ClassifierParams
 from .stages.estimator import BaseEstimator, way_out
 from .stages.model import BaseModel, Features, Outputs
 from .stages.params import CovarianceParams, DescentParams, PenaltyParams, SeedParams
+from .stages.references import with_sound_references
 
 DEALT_BLOCK_BYTES = 2**28  # an unrefined combination should have the blocks that were asked for
 USE_DESCENT = "Use GradientDescentLogisticRegression, which fits any width."
@@ -259,6 +260,9 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
     def _is_binomial(self) -> bool:
         return super()._is_binomial() or self.getFirth()
 
+    def _unused_in_groups(self) -> dict[str, str]:
+        return dict.fromkeys(("numBlocks", "combine"), "blocks, and a group is fitted whole")
+
     def _group_solver(self) -> GroupSolver:
         if not self.getMaxIter() or any(
             self.isSet(own) for own in self.params if "BoundsOn" in own.name
@@ -280,9 +284,8 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
             DEALT_BLOCK_BYTES if self.isSet(self.numBlocks) and not refines else MAX_BLOCK_BYTES
         )
         limits = Limits(MAX_FEATURES, way_out(self._settings(), USE_DESCENT), block_bytes)
-        with self._training_data(dataset, Classes(), limits) as data:
-            if refines:
-                data.keep()
+
+        def fit_rows(data: TrainingData) -> tuple[Fit, dict[str, Any]]:
             fit_block = functools.partial(
                 BlockFits.of, family=Classes(), settings=self._settings_for(data)
             )
@@ -291,8 +294,14 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
             self._check(family, settings)
             fit = fit_by_blocks(data, blocks, family, settings, conquest)
             if not refines and (doubt := blocks.doubt(conquest.combine)):
-                warnings.warn(f"{doubt} {USE_THE_DEFAULT}", FitWarning, stacklevel=3)
-            return self._model(LogisticModel, fit, data, tables=blocks.tables(), **classes)
+                warnings.warn(f"{doubt} {USE_THE_DEFAULT}", FitWarning, stacklevel=5)
+            return fit, {"tables": blocks.tables(), **classes}
+
+        with self._training_data(dataset, Classes(), limits) as data:
+            if refines:
+                data.keep()
+            data, fit, record = with_sound_references(data, fit_rows)
+            return self._model(LogisticModel, fit, data, **record)
 
     def _check(self, family: Classes, settings: Settings) -> None:
         """Refuses what cannot be honoured."""
@@ -329,20 +338,22 @@ class GradientDescentLogisticRegression(BaseClassifier, DescentParams):
 
     def _fit(self, dataset: DataFrame) -> LogisticModel:
         optimiser = self._optimiser()
-        with self._training_data(dataset, Classes(), Limits()) as data:
-            data.keep()
+
+        def fit_rows(data: TrainingData) -> tuple[Fit, dict[str, Any]]:
             census = descent.survey(data, Classes())
             if self._has_constant_model(census, data):
                 label = f"{subject(data.encoding.response)} is {census.classes[0]} in every row"
                 warnings.warn(
-                    f"{label}, so the model predicts only that.", FitWarning, stacklevel=3
+                    f"{label}, so the model predicts only that.", FitWarning, stacklevel=5
                 )
-                return self._model(
-                    LogisticModel, descent.constant_fit(census, self._settings()), data, classes=2
-                )
+                return descent.constant_fit(census, self._settings()), {"classes": 2}
             family, settings, classes = self._posed(census, data)
-            fit = descent.fit_by_descent(data, census, family, settings, optimiser)
-            return self._model(LogisticModel, fit, data, **classes)
+            return descent.fit_by_descent(data, census, family, settings, optimiser), classes
+
+        with self._training_data(dataset, Classes(), Limits()) as data:
+            data.keep()
+            data, fit, record = with_sound_references(data, fit_rows)
+            return self._model(LogisticModel, fit, data, **record)
 
     def _has_constant_model(self, census: Census, data: TrainingData) -> bool:
         """A tuner's fold of rare events may hold one class, which should not end the search."""

@@ -4,10 +4,12 @@ from pyspark.ml.param import shared
 from pyspark.ml.regression import GeneralizedLinearRegressionModel
 from pyspark.sql import DataFrame
 
+from .design import expressions
 from .engine.groups.solver import GroupSolver
 from .engine.read.batches import MAX_BLOCK_BYTES
 from .engine.read.faults import subject
-from .engine.read.layout import Limits
+from .engine.read.layout import OFFSET, Limits
+from .engine.read.source import Source
 from .numerics.families.exponential import Tweedie
 from .numerics.fit import Settings
 from .numerics.linalg.moments import MAX_FEATURES
@@ -20,6 +22,7 @@ from .stages.estimator import BaseEstimator
 from .stages.glm_params import FamilyParams
 from .stages.model import RegressionModel
 from .stages.params import CovarianceParams
+from .stages.references import with_sound_references
 
 DESCENT_MAX_ITER = 1000  # unless maxIter is set
 # MLlib's family with the same links, and so the same predictions.
@@ -56,6 +59,8 @@ class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyPa
             params |= {"variancePower": family.power, "linkPower": family.link.power}
         else:
             params["link"] = family.link.name
+        if params.get("link") == "log" and params["family"] == "binomial":
+            params["family"] = "poisson"
         data = {"intercept": self.intercept, "coefficients": self.coefficients}
         return native_model(GeneralizedLinearRegressionModel, data, params, scratchDir)
 
@@ -85,6 +90,34 @@ class GeneralizedLinearRegression(
 
     _model_class = GeneralizedLinearModel
 
+    def _unused(self) -> dict[str, str]:
+        families = {"variancePower": "tweedie", "linkPower": "tweedie", "theta": "negativebinomial"}
+        return {
+            name: f'family="{family}"'
+            for name, family in families.items()
+            if family != self.getFamily()
+        }
+
+    def _source(self, dataset: DataFrame, others: tuple[str, ...] = ()) -> Source:
+        if self.getFamily() == "tweedie" and not self.isSet(self.variancePower):
+            raise ValueError(
+                'family="tweedie" needs a variancePower: between 1 and 2 for amounts that are '
+                "often zero, such as 1.5."
+            )
+        source, family = super()._source(dataset, others), self._family()
+        is_link_chosen = self.isSet(self.link) or self.isSet(self.linkPower)
+        has_log_offset = any(map(expressions.is_logarithm, source.numbers.get(OFFSET, ())))
+        # These families' usual link is a negative power.
+        is_usual_link_unfit = isinstance(family, Tweedie) and family.power > 1
+        if has_log_offset and is_usual_link_unfit and not is_link_chosen:
+            usual = f"linkPower={1 - self.getVariancePower():g}"
+            raise ValueError(
+                f"The offset is a logarithm, but the {family.name} family's default is the "
+                f'{family.link.name} link. Set link="log". To keep the default, set '
+                + ('link="inverse".' if family.name == "gamma" else f"{usual}.")
+            )
+        return source
+
     def _group_solver(self) -> GroupSolver:
         return GroupSolver(self._family(), self._settings())
 
@@ -111,7 +144,10 @@ class GeneralizedLinearRegression(
                 from_width=MAX_FEATURES + 1 if family.is_quadratic and not needs_errors else 0
             )
             max_iter = self.getMaxIter() if self.isSet(self.maxIter) else DESCENT_MAX_ITER
-            fit = fit_any_width(data, family, self._settings_for(data), max_iter)
+            settings = self._settings_for(data)
+            data, fit, _ = with_sound_references(
+                data, lambda rows: (fit_any_width(rows, family, settings, max_iter), None)
+            )
             return self._model(
                 GeneralizedLinearModel, fit, data, class_names=list(response.level_names)
             )

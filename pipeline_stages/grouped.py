@@ -1,8 +1,6 @@
 """A model for each group of rows. Saved models name this module, so its classes never move."""
 
-import functools
 import importlib
-import operator
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -16,12 +14,14 @@ from pyspark.sql import types as T
 
 from .design.encoding import RESPONSE, Encoding
 from .design.listing import listed
-from .engine.groups import results
+from .engine.groups import lasting, results
 from .engine.groups.fitting import fit_groups, group_names
+from .engine.groups.keys import check_key_type, is_key
 from .engine.groups.scoring import GroupReading
 from .engine.groups.solver import FITTED
 from .engine.read.columns import Schema
 from .engine.read.source import check_batch
+from .engine.scoring.response import skip_unanswered
 from .numerics.families.classes import Classes
 from .numerics.fit import Fit, NoErrors, Status
 from .reporting import group_tables, row_columns
@@ -31,7 +31,8 @@ from .saving.files import Saved
 from .saving.stages import Persistent
 from .stages.checks import accessors, list_of, param, text
 from .stages.estimator import BaseEstimator
-from .stages.model import BaseModel, label_output, named_outputs
+from .stages.label import label_output, warn_of_another_label
+from .stages.model import BaseModel, named_outputs
 from .stages.params import CommonParams, IntervalParams
 from .stages.record import Record
 
@@ -117,11 +118,15 @@ class GroupedModel(Model, GroupedParams):
         names = self.getGroupCols()
         if len(key) != len(names):
             raise ValueError(f"modelFor takes a value for each of {listed(names)}.")
-        matches = (
-            F.col(own).eqNullSafe(F.lit(v))
-            for own, v in zip(group_names(len(key)), key, strict=True)
-        )
-        rows = self._fitted.where(functools.reduce(operator.and_, matches)).collect()
+        values, groups = [*map(F.lit, key)], self._fitted
+        for name, value, given, own in zip(
+            names, values, groups.select(values).schema, group_names(len(key)), strict=True
+        ):
+            fitted = groups.schema[own]
+            if isinstance(fitted.dataType, T.StringType):  # others may be spelt as text
+                check_key_type(T.StructField(name, given.dataType), fitted)
+            groups = groups.where(is_key(value, given.dataType, F.col(own), fitted.dataType))
+        rows = groups.collect()
         if not rows or rows[0].status != FITTED:
             state = f"was not fitted: {rows[0].reason or rows[0].status}" if rows else "is unknown"
             raise ValueError(f"The group {key!r} {state}. See the model's groups.")
@@ -168,18 +173,23 @@ class GroupedModel(Model, GroupedParams):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         model, schema = self._template(), Schema(dataset)
-        fit, response = model._record.fit, self._encoding.response
+        fit = model._record.fit
         names = model._outputs() | label_output(model, schema, self._encoding)
         schema.check_unused(names)
+        warn_of_another_label(model, schema, self._encoding)
         predictor = model._predictor(schema)
-        others = [*predictor.offsets, *[response.expression] * ("labelCol" in names)]
+        response = predictor.encoding.response
+        needs_label = predictor.invalid == "skip" and schema.holds(response)
+        others = [response.expression] * (needs_label or "labelCol" in names)
         reading = GroupReading(
             dataset, schema, predictor, others, self._fitted, self.getGroupCols()
         )
+        if needs_label:
+            skip_unanswered(reading.layers, reading.response(False), exempt=reading.is_new_group)
         margin = reading.add_margin(self._classes if len(fit.coefficients) > 1 else 0)
         outputs = model._output_columns(margin)
         if "labelCol" in names:
-            outputs["labelCol"] = F.expr(reading.response()), {}
+            outputs["labelCol"] = F.expr(reading.response(True)), {}
         if "predictedLabelCol" in names:
             spelt = F.get(F.expr(reading.known[RESPONSE]), outputs["predictionCol"][0].cast("int"))
             outputs["predictedLabelCol"] = spelt, None
@@ -200,9 +210,8 @@ class GroupedModel(Model, GroupedParams):
     @classmethod
     def _from_contents(cls, contents: saved.Contents) -> Self:
         own = contents.description
-        return cls(
-            contents.frames["groups"], saved.encoding_of(own["encoding"], None), own["classes"]
-        )
+        fitted = lasting.on_the_driver_if_small(contents.frames["groups"])
+        return cls(fitted, saved.encoding_of(own["encoding"], {}), own["classes"])
 
 
 class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
@@ -230,6 +239,8 @@ class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
                     "such as ids or text."
                 )
         source = stage._source(dataset, others=tuple(field.name for field in fields))
+        source.schema.check_unused(label_output(stage, schema, source.encoding))
+        stage._refuse_unused(stage._unused_in_groups())
         own = stage._group_solver()
         if source.encoding.absorbed:
             raise ValueError("A grouped fit absorbs no factor. Add it as a term, with C().")

@@ -59,9 +59,8 @@ class LinearModel(RegressionModel[LinearSummary], PredictionIntervalParams):
     def update(self, dataset: DataFrame) -> Self:
         """A new model, equal to a fit of the old rows and these together. It reads only these."""
         encoding = self._predictor(Schema(dataset)).encoding
-        record = least_squares.updated(
-            self._record, dataset, encoding, self._roles(), self._settings()
-        )
+        params = self._roles(), self._settings(), self.getIntermediateStorageLevel()
+        record = least_squares.updated(self._record, dataset, encoding, *params)
         model = self.copy()
         model._record, model._summary = record, None
         model._warn()
@@ -210,6 +209,10 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
             grid = self._grid(moments, self._settings_for(data))
             scores = cross_validation.cross_validate(folding, folds, grid)
             best = grid[int(np.argmin(scores.errors.mean(axis=1)))]
+            if not best.reg_param and data.source.encoding.has_categories:
+                with_references = replace(data.source.roles, keeps_every_level=False)
+                data = data.declared_by(replace(data.source, roles=with_references))
+                moments = data.reduce(Moments.of, Moments.merge)
             fit = fit_least_squares(data, moments, best)
             fit = fit if scores.converged else replace(fit, status=Status.MAX_ITER)
             results = {
@@ -268,6 +271,9 @@ class GradientDescentRegression(
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
         self._setDefault(gradientSource="auto", loss="squaredError", epsilon=1.35)
+
+    def _unused(self) -> dict[str, str]:
+        return {} if self.getLoss() == "huber" else {"epsilon": 'loss="huber"'}
 
     def _fit(self, dataset: DataFrame) -> LinearModel:
         optimiser = replace(self._optimiser(), source=self.getGradientSource())

@@ -1,8 +1,8 @@
 """A train and validation split that depends on what rows hold, never on where they lie."""
 
-import re
 import uuid
 import warnings
+import weakref
 from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
@@ -11,10 +11,10 @@ from pyspark.sql import types as T
 
 from .design.listing import listed
 from .engine import sql
-from .engine.draws import Draws, Look, changing_columns
+from .engine.draws import Draws, Look, changing_columns, unless_changed
 from .engine.passes.arrangement import with_copy_numbers
 from .engine.plans import LogicalPlan
-from .engine.read.columns import Schema
+from .engine.read.columns import Schema, check_frame
 from .stages.checks import real, whole
 
 WRITE_OUT = "Write the data out first, and split what you read back."
@@ -22,6 +22,10 @@ ONE_SIDED = "The rows or keys are so few that all fell on one side. Another seed
 # Equal rows draw together, with no shuffle, while that makes a side's size vary at most about twice
 # as much as independent draws would.
 MOST_COPIES = 4
+CHANGED = f"The rows' values have changed since the split, as if by the clock. {WRITE_OUT}"
+
+# The rows of a batch show whether it is a side of an earlier split. A stream's cannot be read.
+_stream_depths = weakref.WeakKeyDictionary[DataFrame, int]()
 
 
 def train_validation_split(
@@ -40,26 +44,25 @@ def train_validation_split(
     fraction, seed = real(0, 1)("fraction", fraction), whole()("seed", seed)
     if fraction in (0, 1):
         raise ValueError(f"fraction={fraction:g} leaves one side empty. Give a share such as 0.8.")
+    check_frame(df)
     if df.isStreaming and keyCols is None:
         raise ValueError("A stream cannot be split by row. Give keyCols, such as an id.")
     plan, columns = LogicalPlan.of(df), _columns(df, keyCols)
-    if df.isStreaming or not plan.is_steady:
+    if not (df.isStreaming or plan.is_steady):
         columns = _steady(df, plan, columns, by_key=keyCols is not None)
 
     content, copy = (f"{name}_{uuid.uuid4().hex[:8]}" for name in ("content", "copy"))
     values, kinds = [value for _, value, _ in columns], [kind for *_, kind in columns]
     rows = (
-        sql.with_key(df, content, values, kinds)
+        sql.with_key(df, content, values, kinds, in_any_type=True)
         if keyCols
         else sql.with_hash(df, content, values, kinds)
     )
-    # A split of a side draws afresh. The plan shows earlier splits, unless the rows were
-    # written out.
-    earlier = [
-        int(depth) for step in plan.steps for depth in re.findall(r"\bsplit (\d+) -?\d+", step)
-    ]
-    draws = Draws(content, "0" if keyCols else "1", fraction, seed, 1 + max(earlier, default=0))
+    draws = Draws(content, "0" if keyCols else "1", fraction, seed, 1 + _stream_depths.get(df, 0))
+    is_unchanged = F.lit(True)
     if not df.isStreaming:
+        if plan.may_read_the_clock:  # a value such as today's date is the same in two reads
+            is_unchanged = unless_changed(rows, content, CHANGED)
         look = Look.of(rows, draws)
         if not keyCols and look.copies > MOST_COPIES:
             rows, draws = with_copy_numbers(rows, content, copy), draws.numbered(copy)
@@ -67,9 +70,12 @@ def train_validation_split(
         draws, in_train = look.fair_draws(rows, by_key=bool(keyCols))
         if look.rows and in_train in (0, look.rows):
             warnings.warn(ONE_SIDED, stacklevel=2)
+    is_train = F.expr(draws.is_train)
     train, validation = (
-        rows.where(f"{side}({draws.is_train})").drop(content, copy) for side in ("", "NOT ")
+        rows.where(is_unchanged & side).drop(content, copy) for side in (is_train, ~is_train)
     )
+    if df.isStreaming:
+        _stream_depths[train] = _stream_depths[validation] = draws.depth
     return train, validation
 
 
@@ -86,19 +92,15 @@ def _columns(df: DataFrame, keys: Sequence[str] | None) -> list[tuple[str, Colum
     else:  # names repeat
         pairs = sql.by_position(F.struct("*"), df.schema)
         return [(field.name, *pair) for field, pair in zip(schema.fields, pairs, strict=True)]
-    return [(field.name, sql.column(field.name), field.dataType) for field in fields]
+    return [(field.name, schema.column(field.name), field.dataType) for field in fields]
 
 
 def _steady(
     df: DataFrame, plan: LogicalPlan, columns: list[tuple[str, Column, T.DataType]], by_key: bool
 ) -> list[tuple[str, Column, T.DataType]]:
     """Those of `columns` that are the same in every read."""
-    changing = {at for at, (name, *_) in enumerate(columns) if name in plan.clock_columns()}
-    if not df.isStreaming:
-        hashes = [F.xxhash64(*sql.hashable(value, kind)) for _, value, kind in columns]
-        changing |= changing_columns(
-            df, hashes, changing, constants=plan.may_hide_a_clock and not by_key
-        )
+    hashes = [F.xxhash64(*sql.hashable(value, kind)) for _, value, kind in columns]
+    changing = changing_columns(df, hashes, plan.may_read_the_clock)
     if changing and (by_key or len(changing) == len(columns)):
         names = listed([columns[at][0] for at in sorted(changing)])
         raise ValueError(

@@ -147,3 +147,25 @@ def setting(spark, name, value):
         yield
     finally:
         spark.conf.unset(name)
+
+
+def policies(rows=400):
+    """Unbalanced factors a and b, numbers x, z and t, and a label of each kind."""
+    random = np.random.default_rng(0)
+    a, b = (
+        random.choice(["a1", "a2", "a3"], rows, p=[0.5, 0.3, 0.2]),
+        random.choice(["b1", "b2"], rows),
+    )
+    (x, z, noise), t = random.normal(size=(3, rows)), random.uniform(1, 10, rows)
+    labels = {
+        "y": 3 + 2 * x - z + 2 * (a == "a3") * (b == "b2") + noise,
+        "event": 1.0 * (random.random(rows) < special.expit(x)),
+        "claims": random.poisson(t * np.exp(0.3 * x - 1)),
+        "cost": t * np.exp(0.3 * x) * random.gamma(5, 0.2, rows),
+    }
+    return pd.DataFrame({"row": range(rows), "a": a, "b": b, "x": x, "z": z, "t": t} | labels)
+
+
+def predictions(model, df, name="prediction"):
+    """In the order of the column `row`, with NaN for a null."""
+    return values(model.transform(df).orderBy("row"), name).astype(float)

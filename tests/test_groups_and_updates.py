@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline, PipelineModel
-from support import estimates, frame, problem, table, values
+from support import estimates, frame, problem, setting, table, values
 
 import pipeline_stages as ps
 from pipeline_stages.engine.groups import task
@@ -172,3 +172,36 @@ def test_any_partitions_groups_and_batches_give_the_fit_of_the_same_rows(df, see
     assert_allclose(estimates(grouped), expected.params.iloc[[0, 5, 1, 2, 3, 4]], rtol=1e-9)
     updated = stage.fit(own).update(rows.where("part > 0"))
     assert_allclose(estimates(updated), estimates(stage.fit(df)), rtol=1e-9)
+
+
+def test_a_new_group_is_never_skipped_in_silence(df):
+    stage = Linear(formula="y ~ x", handleInvalid="skip")
+    model = ps.GroupedEstimator(estimator=stage, groupCols=["store"]).fit(df.where("store < 2"))
+    with pytest.raises(Exception, match="no fitted model for 'store' = 2"):
+        model.transform(df).collect()
+    assert model.setHandleInvalid("keep").transform(df).where("prediction IS NULL").count() == 300
+
+
+def test_group_columns_may_have_our_names_and_large_arrow_types(spark, df):
+    rows = df.selectExpr("y", "string(store) AS term", "won AS Status")
+    with setting(spark, "spark.sql.execution.arrow.useLargeVarTypes", True):
+        stage = ps.GroupedEstimator(estimator=Linear(formula="y ~ 1"), groupCols=["term", "Status"])
+        model = stage.fit(rows)
+    assert model.groups.columns[:3] == ["term", "group_Status", "rows"]
+    found = model.coefficientTable.orderBy("group_term", "Status")
+    assert_allclose(values(found, "estimate"), ROWS.groupby(["store", "won"]).y.mean())
+
+
+def test_a_group_with_too_many_levels_leaves_the_others(spark):
+    df = spark.range(5100).selectExpr(
+        "sin(id) y", "id < 5002 wide", "string(if(wide, id, id % 2)) a"
+    )
+    with pytest.warns(ps.FitWarning, match="1 refused"):
+        model = ps.GroupedEstimator(estimator=Linear(formula="y ~ a"), groupCols=["wide"]).fit(df)
+    found = {tuple(row) for row in model.groups.select("rows", "reason").collect()}
+    assert found == {(5002, "'a' has more than 5,001 levels."), (98, None)}
+
+
+def test_results_leave_a_worker_in_batches_of_bounded_size():
+    wide = None, {"effects": np.zeros(task.BATCH_VALUES // 3), "numbers": [np.zeros(9)]}
+    assert [*map(len, task._in_batches([wide] * 7))] == [3, 3, 1]

@@ -10,10 +10,16 @@ import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.linalg import Matrices
 from support import ROOT, STAGES, estimates, frame, problem, setting, values
 
 import pipeline_stages
-from pipeline_stages import LinearModel, LogisticModel, NormalEquationRegression
+from pipeline_stages import (
+    DivideAndConquerLogisticRegression,
+    LinearModel,
+    LogisticModel,
+    NormalEquationRegression,
+)
 from pipeline_stages.saving import files, tables
 
 pytestmark = pytest.mark.contract
@@ -97,6 +103,8 @@ def test_a_cut_off_folder_gets_a_clear_error(models, tmp_path, damage):
         file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(ValueError, match="missing, cut off or damaged"):
         LinearModel.load(str(path))
+    models[1].write().overwrite().save(str(path))
+    assert LinearModel.load(str(path)).uid == models[1].uid
 
 
 def test_another_class_a_newer_version_and_any_existing_folder_get_clear_errors(
@@ -183,6 +191,54 @@ def test_a_model_of_4000_coefficients_is_overwritten_in_sparks_default_memory(sp
     for _ in range(2):
         model.write().overwrite().save(path)
     assert estimates(LinearModel.load(path)).tolist() == estimates(model).tolist()
+
+
+@pytest.mark.parametrize("name", ["run[1]", "alpha=[0.1, 0.5]", "{run1,b}", "run?", "r*", "a\\b"])
+def test_a_path_is_no_pattern(models, tmp_path, name):
+    (other, model), path = models, tmp_path / name
+    other.save(str(tmp_path / "run1"))
+    (path / "notes").mkdir(parents=True)
+    with pytest.raises(FileExistsError):
+        model.save(str(path))
+    assert (path / "notes").exists()
+    model.write().overwrite().save(str(path))
+    assert LinearModel.load(str(path)).uid == model.uid
+    assert LinearModel.load(str(tmp_path / "run1")).uid == other.uid
+
+
+def test_an_overwrite_that_cannot_read_the_old_model_keeps_it(spark, models, tmp_path, monkeypatch):
+    def cancelled(*_):
+        raise RuntimeError("[SPARK_JOB_CANCELLED] Job 7 cancelled")
+
+    (old, new), path = models, str(tmp_path / "model")
+    old.save(path)
+    with (
+        monkeypatch.context() as broken,
+        pytest.raises(ValueError, match=r"could not read.*cancel"),
+    ):
+        broken.setattr(type(spark.range(0)), "collect", cancelled)
+        new.write().overwrite().save(path)
+    assert LinearModel.load(path).uid == old.uid
+
+
+def test_saved_json_is_strict_and_keeps_what_is_not_finite(spark, tmp_path):
+    bound = Matrices.dense(1, 4, [np.inf, 0.1, np.inf, np.inf])
+    stage = DivideAndConquerLogisticRegression(upperBoundsOnCoefficients=bound, maxIter=0)
+    stage.save(str(tmp_path / "stage"))
+    stage.setUpperBoundsOnCoefficients(None).fit(frame(spark, *problem(classes=2))).save(
+        str(tmp_path / "model")
+    )
+    for file in tmp_path.glob("*/metadata/part-*"):
+        json.loads(file.read_text(), parse_constant=pytest.fail)
+    assert stage.load(str(tmp_path / "stage")).getUpperBoundsOnCoefficients() == bound
+    assert "not refined" in str(LogisticModel.load(str(tmp_path / "model")).summary)
+
+
+def test_summaries_pickle_with_their_inference(models, tmp_path):
+    models[0].save(str(tmp_path / "model"))
+    for model in models[0], LinearModel.load(str(tmp_path / "model")):
+        twin = pickle.loads(pickle.dumps(model.summary))
+        assert str(twin) == str(model.summary) and twin.covariance.equals(model.summary.covariance)
 
 
 def test_any_tool_reads_the_coefficients(models, tmp_path):

@@ -1,9 +1,12 @@
+import time
+
 import pytest
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import functions as F
-from support import values
+from support import setting, values
 
 from pipeline_stages import train_validation_split
+from pipeline_stages.engine import draws
 
 pytestmark = pytest.mark.contract
 
@@ -82,13 +85,52 @@ def test_a_column_that_changes_between_reads_is_left_out_or_named(spark, changin
         train_validation_split(rows, keyCols=["at"])
 
 
-def test_a_column_that_changes_at_midnight_is_left_out_too(spark):
-    rows = (
-        spark.range(500)
-        .selectExpr("id", "current_date() AS today")
-        .selectExpr("id", "day(today) + id AS age")
-    )
+def test_a_column_that_changes_each_second_is_left_out_too(spark):
+    rows = spark.range(500).selectExpr("id", "unix_timestamp() AS at")
     assert ids(train_validation_split(rows)[0]) == ids(train_validation_split(rows.select("id"))[0])
+
+
+def test_a_slow_clock_that_changes_the_rows_later_is_an_error_and_no_overlap(
+    spark, monkeypatch, tmp_path
+):
+    """A file stands in for the date, which is the same in the split's own two reads."""
+    monkeypatch.setattr(draws, "GRACE_SECONDS", 1)
+    (today := tmp_path / "today").write_text("Monday")
+    date = F.udf(lambda _: today.read_text(), useArrow=False)("id").alias("date")
+    train, _ = train_validation_split(spark.range(99).select("id", date).where("id < year(now())"))
+    time.sleep(1)
+    assert 60 < train.count() < 95
+    today.write_text("Tuesday")
+    with pytest.raises(Exception, match="changed since the split"):
+        train.collect()
+
+
+@pytest.mark.parametrize("keys", [None, ["id"]])
+def test_the_plans_text_moves_no_row(spark, keys):
+    rows = spark.range(2000).select(
+        "id", *(F.sin(F.col("id") + at).alias(f"x{at}") for at in range(9))
+    )
+    train, validation = train_validation_split(rows, keyCols=keys)
+    with_literal = rows.where("string(id) != 'split 7 0, now() == Optimized Logical Plan =='")
+    for same in train.union(validation), with_literal:
+        assert ids(train_validation_split(same, keyCols=keys)[1]) == ids(validation)
+    with setting(spark, "spark.sql.maxPlanStringLength", 100):
+        stamped = rows.withColumn("at", F.current_timestamp())
+        assert ids(train_validation_split(stamped, keyCols=keys)[1]) == ids(validation)
+
+
+@pytest.mark.parametrize(
+    ("key", "types"),
+    [
+        ("id", ["long", "short", "float", "double", "decimal(38,0)", "decimal(9,3)"]),
+        ("id / 10", ["double", "decimal(9,1)", "decimal(38,20)"]),
+        ("id + 1e20BD", ["decimal(38,0)", "decimal(30,2)"]),
+    ],
+)
+def test_equal_numeric_keys_keep_their_side_in_any_type(spark, key, types):
+    frames = (spark.range(500).selectExpr("id", f"CAST({key} AS {kind}) AS key") for kind in types)
+    first, *others = (ids(train_validation_split(rows, keyCols=["key"])[1]) for rows in frames)
+    assert 70 < len(first) < 130 and all(other == first for other in others)
 
 
 @pytest.mark.parametrize("keys", [None, ["id"]])

@@ -1,73 +1,51 @@
 """Average marginal effects over a block of rows, and their gradients for the delta method."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from ..numerics.families.family import Family
-from ..numerics.linalg.matrices import Array, Matrix, beside, column_sums, unmixed
+from ..numerics.linalg.matrices import Array, Matrix, column_sums, dense, unmixed
 from ..numerics.rows import Block
 from . import expressions
 from .columns import ColumnMaker
-from .encoding import Encoding
-from .variables import NUMBER, Variable
+from .encoding import Encoding, made_unique
+from .expressions import ZERO, Expression, number
+from .predictor import Predictor
+from .variables import FLAG, FLAG_LEVELS, NUMBER, Variable
 
 NUDGE = 1e-5  # of a predictor, for the mean's second derivative. Only errors rest on that.
 
 
+class Slope(NamedTuple):
+    """A column's effect. Its parts are places among a row's numbers."""
+
+    variables: list[tuple[int, int]]  # each that it is in, and that one's derivative
+    offset: int | None  # the derivative of the offset, if it is in that too
+
+
+class Switch(NamedTuple):
+    """The effect of a condition that stands inside some numbers."""
+
+    numbers: list[tuple[int, int, int]]  # each one's place, and that of its value before and after
+    flag: int | None  # the variable that is the condition itself, if there is one
+
+
 @dataclass(frozen=True)
 class Effects:
-    """The effects that an encoding has, in this order: slopes of columns, of vectors' slots, and
-    changes of level."""
+    """The effects that an encoding has, in the order of these fields."""
 
-    # For each column, its variables: their places among the numbers, and those of their
-    # derivatives.
-    slopes: list[list[tuple[int, int]]]
+    slopes: list[Slope]
     slots: list[int]  # the model's columns that come from vectors
     levels: list[tuple[int, int]]  # each category's variable, and how many levels it has
+    switches: list[Switch]
     maker: ColumnMaker
     family: Family
     coefficients: Array  # (c, 1 + p), for several classes against the first
-
-    @staticmethod
-    def of(
-        encoding: Encoding, family: Family, coefficients: Array
-    ) -> tuple[Effects, Encoding, list[str]]:
-        """Also the encoding with the derivatives as further variables, and the effects' names."""
-        places = np.cumsum([0, *(0 if v.is_category else v.width for v in encoding.variables)])
-        numbers = {
-            int(places[at]): v for at, v in enumerate(encoding.variables) if v.kind == NUMBER
-        }
-        slopes: dict[str, list[tuple[int, int]]] = {}
-        derivatives: list[Variable] = []
-        for place, variable in numbers.items():
-            for name in expressions.columns(variable.expression):
-                if (slope := expressions.derivative(variable.expression, name)) != expressions.ZERO:
-                    slopes.setdefault(name, []).append((place, int(places[-1]) + len(derivatives)))
-                    derivatives.append(Variable(f"the slope of {variable.name}", slope, NUMBER))
-        slots = [
-            at
-            for t, span in encoding.spans()
-            if encoding.is_list(t)
-            for at in range(span.start, span.stop)
-        ]
-        categories = {at: v for at, v in enumerate(encoding.variables) if v.is_category}
-
-        all_names = encoding.names() if slots else []
-        names = [*slopes, *(all_names[1 + at] for at in slots)]
-        names += [name for variable in categories.values() for name in variable.column_names(True)]
-        extended = replace(encoding, variables=(*encoding.variables, *derivatives))
-        levels = [(at, len(variable.levels)) for at, variable in categories.items()]
-        return (
-            Effects(
-                [*slopes.values()], slots, levels, ColumnMaker.of(extended), family, coefficients
-            ),
-            extended,
-            names,
-        )
 
     def sums(self, block: Block, codes: Mapping[Any, Array]) -> tuple[float, Array, Array]:
         """The weight, the (effects, means) weighted sums, and their (effects, means, c, 1 + p)
@@ -77,6 +55,7 @@ class Effects:
         found = [
             *self._slopes(block, codes, columns.x, eta),
             *self._changes(block, codes, columns.x, eta),
+            *self._switches(block, codes),
         ]
         return block.w.sum(), np.array([v for v, _ in found]), np.array([g for _, g in found])
 
@@ -85,15 +64,15 @@ class Effects:
     ) -> Iterator[tuple[Array, Array]]:
         w, numbers = block.w[:, None, None], unmixed(block.x)
         first, second = w * self._response(eta)[1], w[..., None] * self._second_derivatives(eta)
-        for variables in self.slopes:
+        for variables, offset in self.slopes:
             # By the product rule, each variable in turn gives way to its derivative.
             parts = [
-                self.maker.only(place=place)(
-                    beside([numbers[:, :place], numbers[:, [own]], numbers[:, place + 1 :]]), codes
-                )
-                for place, own in variables
+                self.maker.only(place=place)(_replaced(numbers, {place: derivative}), codes)
+                for place, derivative in variables
             ]
             change = sum(part @ self.coefficients[:, 1:].T for part in parts)
+            if offset is not None:
+                change = change + dense(numbers[:, [offset]])
             gradient = _sums(x, np.einsum("imcd,ic->imd", second, change))
             gradient[..., 1:] += sum(_sums(part, first) for part in parts)[..., 1:]  # type: ignore[index]
             yield np.einsum("imc,ic->m", first, change), gradient
@@ -126,6 +105,17 @@ class Effects:
                 else:
                     yield block.w @ means - reference[0], gradient - reference[1]
 
+    def _switches(self, block: Block, codes: Mapping[Any, Array]) -> Iterator[tuple[Array, Array]]:
+        for numbers, flag in self.switches:
+            sides = []
+            for side in 0, 1:
+                values = _replaced(unmixed(block.x), {place: to[side] for place, *to in numbers})
+                flags = {} if flag is None else {flag: np.full(len(block.y), side)}
+                x = self.maker(values, {**codes, **flags})
+                means, first = self._response(replace(block, x=x).predictors(self.coefficients))
+                sides.append((block.w @ means, _sums(x, first * block.w[:, None, None])))
+            yield sides[1][0] - sides[0][0], sides[1][1] - sides[0][1]
+
     def _response(self, eta: Array) -> tuple[Array, Array]:
         """The (rows, m) means or probabilities, and their (rows, m, c) derivatives."""
         if self.family.predictors == 1:
@@ -143,6 +133,79 @@ class Effects:
             up, down = (self._response(eta + sign * size * unit)[1] for sign in (1, -1))
             bent.append((up - down) / (2 * size @ unit)[:, None, None])
         return np.stack(bent, axis=-1)
+
+
+def effects_of(
+    predictor: Predictor, encoding: Encoding, coefficients: Array
+) -> tuple[Effects, Encoding, list[str]]:
+    """The effects, the encoding with the further numbers that they need, and their names.
+
+    `encoding` is the predictor's own, or one with more levels. The `coefficients` are for that.
+    """
+    variables = predictor.encoding.variables
+    places = np.cumsum([0, *(0 if v.is_category else v.width for v in variables)]).tolist()
+    numbers = {places[at]: v for at, v in enumerate(variables) if v.kind == NUMBER}
+    flags = {v.expression: at for at, v in enumerate(variables) if v.kind == FLAG}
+    further: list[Variable] = []
+
+    def added(name: str, expression: Expression) -> int:
+        further.append(Variable(name, expression, NUMBER))
+        return int(places[-1]) + len(further) - 1
+
+    by_column: dict[str, list[tuple[int, int]]] = {}
+    conditions: dict[Expression, list[int]] = {}
+    for place, variable in numbers.items():
+        for name in expressions.columns(variable.expression):
+            if expressions.column(name) in flags:
+                conditions.setdefault(expressions.column(name), []).append(place)
+            elif (slope := expressions.derivative(variable.expression, name)) != ZERO:
+                derivative = added(f"the slope of {variable.name}", slope)
+                by_column.setdefault(name, []).append((place, derivative))
+        for condition in dict.fromkeys(expressions.conditions(variable.expression)):
+            conditions.setdefault(condition, []).append(place)
+
+    slopes, offset = [], functools.reduce(lambda a, b: ("+", a, b), predictor.offsets, ZERO)
+    for name, parts in by_column.items():
+        slope = expressions.derivative(offset, name)
+        slopes.append(Slope(parts, None if slope == ZERO else added("the offset's slope", slope)))
+
+    switches, switch_names = [], []
+    for condition, inside in conditions.items():
+        flag = flags.get(condition)
+        if flag is None and all(name in by_column for name in expressions.columns(condition)):
+            continue  # it only bends the slopes, as in I((x - 5) * (x > 5))
+        sides = FLAG_LEVELS if flag is None else variables[flag].levels
+        changed = []
+        for place in inside:
+            name, expression = numbers[place].name, numbers[place].expression
+            before, after = (
+                added(name, expressions.substituted(expression, condition, number(int(side))))
+                for side in sides
+            )
+            changed.append((place, before, after))
+        switches.append(Switch(changed, flag))
+        written = [f"I({expressions.written(condition)})"]
+        switch_names += written if flag is None else variables[flag].column_names(True)
+
+    switched = {switch.flag for switch in switches}
+    categories = {at: v for at, v in enumerate(variables) if v.is_category and at not in switched}
+    levels = [(at, len(variable.levels)) for at, variable in categories.items()]
+    slots, slot_names = encoding.slots(), []
+    if slots:
+        slot_names = np.take(predictor.encoding.names()[1:], predictor.encoding.slots()).tolist()
+    level_names = [name for variable in categories.values() for name in variable.column_names(True)]
+    extended = replace(encoding, variables=(*encoding.variables, *further))
+    maker, family = ColumnMaker.of(extended), predictor.fit.family
+    return (
+        Effects(slopes, slots, levels, switches, maker, family, coefficients),
+        extended,
+        made_unique([*by_column, *slot_names, *level_names, *switch_names]),
+    )
+
+
+def _replaced(numbers: Matrix, places: Mapping[int, int]) -> Matrix:
+    """With the numbers at some places taken from others."""
+    return numbers[:, [places.get(place, place) for place in range(numbers.shape[1])]]
 
 
 def _sums(x: Matrix, factors: Array) -> Array:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,16 @@ import numpy as np
 
 from ..numerics.linalg.matrices import Array
 from ..numerics.rows import LEVEL
+from . import expressions
 from .expressions import Expression
 from .variables import FLAG, Variable
 
 INTERCEPT, RESPONSE = "(Intercept)", "response"
+
+
+def made_unique(names: Sequence[str]) -> list[str]:
+    counts = Counter([INTERCEPT, *names])
+    return [name if counts[name] == 1 else f"{name}[{at}]" for at, name in enumerate(names)]
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ class Encoding:
     offsets: tuple[Expression, ...] = ()  # those in the formula
     absorbed: Variable | None = None
     is_formula: bool = False
+    trials: Expression | None = None  # of cbind(successes, failures)
+    # For some of the `crossings`, the flat positions of the combinations that had no rows.
+    empty_cells: Mapping[tuple[int, ...], Array] = field(default_factory=dict)
+
+    def weight(self, column: str | None) -> Expression | None:
+        """Each row's weight, given any `column` of weights."""
+        weight = expressions.column(column) if column else None
+        return ("*", self.trials, weight) if self.trials and weight else self.trials or weight
 
     def categories(self) -> dict[int | str, Variable]:
         """By their use: a variable's index, RESPONSE, or LEVEL for the absorbed factor."""
@@ -69,18 +83,22 @@ class Encoding:
     def with_contrasts(self, keeps_every_level: bool, references: Mapping[str, Any]) -> Encoding:
         """R's rule: a term leaves out a factor's reference if earlier terms hold the rest of it."""
         terms: list[Term] = []
+        earlier = {frozenset[int]()}
         needs_constant = not (self.intercept or self.absorbed)
         for term in self.terms:
             contrasts = []
             for at in term.variables:
-                variable, rest = self.variables[at], set(term.variables) - {at}
-                is_implied = not rest or any(rest <= set(other.variables) for other in terms)
+                variable, rest = self.variables[at], frozenset(term.variables) - {at}
+                is_implied = variable.is_category and (
+                    rest in earlier or any(rest <= other for other in earlier)
+                )
                 # Without an intercept, the first factor stands in for it.
                 if variable.is_category and needs_constant:
                     is_implied = needs_constant = False
                 if keeps_every_level and variable.kind != FLAG and variable.name not in references:
                     is_implied = False
-                contrasts.append(variable.is_category and is_implied)
+                contrasts.append(is_implied)
+            earlier.add(frozenset(term.variables))
             terms.append(replace(term, contrasts=tuple(contrasts)))
         return replace(self, terms=tuple(terms))
 
@@ -117,9 +135,7 @@ class Encoding:
             own = zip(term.variables, term.contrasts, strict=True)
             pieces = [self.variables[at].column_names(contrast) for at, contrast in own]
             names += [":".join(reversed(one)) for one in itertools.product(*reversed(pieces))]
-        counts = Counter([INTERCEPT, *names])
-        unique = (name if counts[name] == 1 else f"{name}[{at}]" for at, name in enumerate(names))
-        return [INTERCEPT, *unique]
+        return [INTERCEPT, *made_unique(names)]
 
     def labels(self) -> dict[int, str]:
         """The names that the data themselves give, by position, of a model without categories."""
@@ -141,37 +157,43 @@ class Encoding:
                 groups.setdefault(own if variable.is_list else self.term_name(term), []).append(at)
         return groups
 
+    def parts(self) -> dict[str, frozenset[str]]:
+        """What each of the `groups` is a product of."""
+        of_terms = {
+            self.term_name(term): frozenset(self.variables[at].name for at in term.variables)
+            for term in self.terms
+        }
+        return {name: of_terms.get(name, frozenset(name.split(":"))) for name in self.groups()}
+
     def references(self) -> dict[str, str]:
         """The level that each category is measured from, where a term leaves one out."""
         pairs = (pair for t in self.terms for pair in zip(t.variables, t.contrasts, strict=True))
         own = (self.variables[at] for at, contrast in pairs if contrast)
         return {v.name: v.level_names[0] for v in own if v.kind != FLAG or v.levels[0] == "1"}
 
-    def effects(self, term: Term, slopes: Array) -> Array:
-        """A term's (c, columns) slopes with an axis for each of its categories, and c last.
+    def categories_of(self, term: Term) -> tuple[int, ...]:
+        return tuple(at for at in term.variables if self.variables[at].is_category)
 
-        An axis has every level, and then one for a level that was not seen: their weighted mean.
-        """
-        table = slopes.T.reshape(*self.sizes(term), len(slopes), order="F")
-        for axis, (at, contrast) in enumerate(zip(term.variables, term.contrasts, strict=True)):
-            if (variable := self.variables[at]).is_category:
-                table = np.moveaxis(table, axis, 0)
-                table = np.concatenate([np.zeros((int(contrast), *table.shape[1:])), table])
-                table = np.concatenate([table, np.tensordot(variable.shares, table, 1)[None]])
-                table = np.moveaxis(table, 0, axis)
-        numbers = [
-            axis for axis, at in enumerate(term.variables) if not self.variables[at].is_category
-        ]
-        return table.squeeze(tuple(numbers))
+    def numbers_of(self, term: Term) -> tuple[int, ...]:
+        return tuple(at for at in term.variables if not self.variables[at].is_category)
 
-    def categories_of(self, term: Term) -> Sequence[int]:
-        return [at for at in term.variables if self.variables[at].is_category]
+    def crossings(self) -> list[tuple[int, ...]]:
+        """The sets of two or more categories that meet in a term."""
+        return [*dict.fromkeys(c for c in map(self.categories_of, self.terms) if len(c) > 1)]
 
-    def numbers_of(self, term: Term) -> Sequence[int]:
-        return [at for at in term.variables if not self.variables[at].is_category]
+    def is_empty(self, categories: tuple[int, ...]) -> Array:
+        """Which combinations of known levels had no rows. Each axis ends with an unseen level."""
+        is_empty = np.zeros([len(self.variables[at].levels) for at in categories], bool)
+        is_empty.reshape(-1)[self.empty_cells.get(categories, [])] = True
+        return np.pad(is_empty, (0, 1)) if categories else is_empty
 
     def is_list(self, term: Term) -> bool:
         return self.variables[term.variables[0]].is_list
+
+    def slots(self) -> list[int]:
+        """The columns that come from vectors."""
+        spans = (span for term, span in self.spans() if self.is_list(term))
+        return [at for span in spans for at in range(span.start, span.stop)]
 
     def spelt(self, name: str) -> str:
         """A term's own name, for its variables in any order, or for C(column)."""

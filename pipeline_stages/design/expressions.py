@@ -15,8 +15,8 @@ import numpy as np
 
 type Expression = tuple[Any, ...]
 COLUMN, NUMBER, TEXT = "column", "number", "text"
-MAX_DEPTH, MAX_SQL = 100, 10**5
-INFINITY = "CAST('Infinity' AS DOUBLE)"
+MAX_DEPTH = 100
+INFINITY, NAN = "CAST('Infinity' AS DOUBLE)", "CAST('NaN' AS DOUBLE)"
 
 
 def column(name: str) -> Expression:
@@ -32,11 +32,13 @@ ZERO, ONE = number(0), number(1)
 
 @dataclass(frozen=True)
 class Operation:
-    # Its SQL is null wherever R gives NaN or an infinity, since engines differ in what they raise.
+    # Spark's SQL. It holds each argument once, or a nested expression would double at each level.
     sql: str
     compute: Callable[..., Any]
     # Its derivative in each argument, from the arguments. A condition has none.
     partials: Callable[..., tuple[Expression, ...]] | None = None
+    # For other engines, which raise an error where Spark gives null or NaN.
+    guarded_sql: str = ""
 
     @property
     def arguments(self) -> int:
@@ -45,10 +47,12 @@ class Operation:
 
 def _logarithm(base: float) -> Operation:
     unit = float(np.log(base))
+    in_units = f" / {unit:.17e}" if unit != 1 else ""
     return Operation(
-        "LN(NULLIF(GREATEST({0}, 0), 0))" + f" / {unit:.17e}" * (unit != 1),
-        lambda a: np.log(a) / unit,
+        "LN({0})" + in_units,
+        lambda a: np.log(a if a > 0 else np.nan) / unit,
         lambda a: (("/", number(1 / unit), a),),
+        "LN(NULLIF(GREATEST({0}, 0), 0))" + in_units,
     )
 
 
@@ -62,22 +66,27 @@ OPERATIONS = {
     "-": Operation("{0} - {1}", np.subtract, lambda a, b: (ONE, number(-1))),
     "*": Operation("{0} * {1}", np.multiply, lambda a, b: (b, a)),
     "/": Operation(
-        "{0} / NULLIF({1}, 0)",
-        np.divide,
+        "TRY_DIVIDE({0}, {1})",
+        lambda a, b: a / b if b else np.nan,
         lambda a, b: (("/", ONE, b), ("/", ("-", ZERO, a), ("*", b, b))),
+        "{0} / NULLIF({1}, 0)",
     ),
     "^": Operation("POWER({0}, {1})", np.float_power, _power_partials),
     "log": _logarithm(np.e),
     "log2": _logarithm(2),
     "log10": _logarithm(10),
     "log1p": Operation(
-        "LN(NULLIF(GREATEST(1 + {0}, 0), 0))", np.log1p, lambda a: (("/", ONE, ("+", ONE, a)),)
+        "LOG1P({0})",
+        lambda a: np.log1p(a if a > -1 else np.nan),
+        lambda a: (("/", ONE, ("+", ONE, a)),),
+        "LN(NULLIF(GREATEST(1 + {0}, 0), 0))",
     ),
     "exp": Operation("EXP({0})", np.exp, lambda a: (("exp", a),)),
     "sqrt": Operation(
-        "CASE WHEN {0} >= 0 THEN SQRT({0}) END",
+        "SQRT({0})",
         np.sqrt,
         lambda a: (("/", number(0.5), ("sqrt", a)),),
+        "SQRT(NULLIF(GREATEST(COALESCE({0}, -1), -1e-300), -1e-300))",
     ),
     "abs": Operation("ABS({0})", np.abs, lambda a: (("-", (">", a, ZERO), ("<", a, ZERO)),)),
     "sin": Operation("SIN({0})", np.sin, lambda a: (("cos", a),)),
@@ -89,6 +98,8 @@ OPERATIONS = {
     "==": Operation("{0} = {1}", operator.eq),
     "!=": Operation("{0} <> {1}", operator.ne),
 }
+LOGARITHMS = "log", "log2", "log10"
+NAMED_AS_LOG = re.compile(r"(?<![a-zA-Z])(?i:log|ln)|[a-z]Log")
 FUNCTIONS = [name for name in OPERATIONS if name.isidentifier()]
 SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"} | {
     ast.Gt: ">",
@@ -188,23 +199,84 @@ def renamed(expression: Expression, rename: Callable[[str], str]) -> Expression:
     return kind, *(renamed(part, rename) for part in parts)
 
 
-def to_sql(expression: Expression, name: Callable[[str], str], text: Callable[[str], str]) -> str:
-    """Spark SQL for it as a double. `name` and `text` give the SQL of a column and of a string."""
+def substituted(expression: Expression, old: Expression, new: Expression) -> Expression:
     kind, *parts = expression
-    if kind == COLUMN:
-        return f"CAST({name(parts[0])} AS DOUBLE)"
-    if kind == NUMBER:
-        return double(parts[0])
-    if compares_text(expression):
-        arguments = [text(v) if k == TEXT else f"CAST({name(v)} AS STRING)" for k, v in parts]
-    else:
-        arguments = [to_sql(part, name, text) for part in parts]
-        # In SQL, NaN is above every number, so a comparison would hide it.
-        arguments = list(map(finite_or_null, arguments)) if is_condition(expression) else arguments
-    sql = OPERATIONS[kind].sql.format(*arguments)
-    if len(sql) > MAX_SQL:
-        raise ValueError("An expression in the formula is too long. Compute it as a column first.")
-    return f"CAST({sql} AS DOUBLE)" if is_condition(expression) else f"({sql})"
+    if expression == old or kind in (COLUMN, NUMBER, TEXT):
+        return new if expression == old else expression
+    return kind, *(substituted(part, old, new) for part in parts)
+
+
+def conditions(expression: Expression) -> list[Expression]:
+    """The outermost comparisons in it."""
+    if is_condition(expression) or expression[0] in (COLUMN, NUMBER, TEXT):
+        return [expression] if is_condition(expression) else []
+    return [found for part in expression[1:] for found in conditions(part)]
+
+
+def exposures(offset: Expression) -> list[Expression]:
+    """The values whose logarithm an offset adds. Where one is zero, so is the mean."""
+    match offset:
+        case kind, value if kind in LOGARITHMS:
+            return [value]
+        case "+", left, right:
+            return exposures(left) + exposures(right)
+        case "-", left, _:
+            return exposures(left)
+        case ("*", ("number", factor), other) | ("*" | "/", other, ("number", factor)):
+            return exposures(other) if factor > 0 else []
+    return []
+
+
+def is_logarithm(offset: Expression) -> bool:
+    """Whether it takes one, or has a column that is named as one, such as "log_exposure"."""
+    kind, *parts = offset
+    if kind in (COLUMN, NUMBER, TEXT):
+        return kind == COLUMN and bool(NAMED_AS_LOG.search(parts[0]))
+    return kind.startswith("log") or any(map(is_logarithm, parts))
+
+
+def written(expression: Expression, nested: bool = False) -> str:
+    """As a formula would have it."""
+    kind, *parts = expression
+    if kind in (COLUMN, NUMBER, TEXT):
+        return {COLUMN: "{}", NUMBER: "{:.15g}", TEXT: '"{}"'}[kind].format(*parts)
+    if kind in FUNCTIONS:
+        return f"{kind}({written(parts[0])})"
+    text = f" {kind} ".join(written(part, nested=True) for part in parts)
+    return f"({text})" if nested else text
+
+
+class SqlWriter:
+    """Writes an expression as a double in Spark's SQL. A subclass spells the leaves."""
+
+    is_guarded = False  # whether it is on its way to another engine
+
+    def name(self, column: str) -> str:
+        raise NotImplementedError
+
+    def text(self, value: str) -> str:
+        raise NotImplementedError
+
+    def as_number(self, column: str) -> str:
+        return f"CAST({self.name(column)} AS DOUBLE)"
+
+    def as_text(self, column: str) -> str:
+        return f"CAST({self.name(column)} AS STRING)"
+
+    def value(self, expression: Expression) -> str:
+        kind, *parts = expression
+        if kind in (COLUMN, NUMBER):
+            return self.as_number(parts[0]) if kind == COLUMN else double(parts[0])
+        if compares_text(expression):
+            arguments = [(self.text if k == TEXT else self.as_text)(leaf) for k, leaf in parts]
+        elif is_condition(expression):  # in SQL, NaN is above every number
+            without_nan = f"NULLIF({{}}, {NAN})" if self.is_guarded else "NANVL({}, NULL)"
+            arguments = [without_nan.format(self.value(part)) for part in parts]
+        else:
+            arguments = [self.value(part) for part in parts]
+        operation = OPERATIONS[kind]
+        sql = ((self.is_guarded and operation.guarded_sql) or operation.sql).format(*arguments)
+        return f"CAST({sql} AS DOUBLE)" if is_condition(expression) else f"({sql})"
 
 
 def double(value: float) -> str:
@@ -222,7 +294,7 @@ def finite_or_null(sql: str) -> str:
 
 
 def evaluate(expression: Expression, row: Mapping[str, Any]) -> float:
-    """Its value in one row, or NaN where its SQL would be null or not finite."""
+    """Its value in one row, or NaN where its SQL would be null or NaN."""
     kind, *parts = expression
     if kind in (COLUMN, NUMBER):
         value = row[parts[0]] if kind == COLUMN else parts[0]
@@ -233,7 +305,7 @@ def evaluate(expression: Expression, row: Mapping[str, Any]) -> float:
     arguments = [evaluate(part, row) for part in parts]
     with np.errstate(all="ignore"):
         value = OPERATIONS[kind].compute(*arguments)
-    return float(value) if np.isfinite([value, *arguments]).all() else np.nan
+    return np.nan if np.isnan(arguments).any() else float(value)
 
 
 def derivative(expression: Expression, name: str) -> Expression:

@@ -25,6 +25,7 @@ class Roles:
     references: Mapping[str, Any] = field(default_factory=dict)
     keeps_every_level: bool = False  # but for the `references`, as under a penalty
     takes_text_label: bool = False
+    takes_trials: bool = False
     skip: bool = False
 
     @property

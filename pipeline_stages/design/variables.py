@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +19,10 @@ NUMBER, ARRAY, VECTOR = "number", "array", "vector"
 # Categories, by what their levels are. All travel as text.
 TEXT, NUMBERED, FLAG = "text", "numbered", "flag"
 FLAG_LEVELS = "0", "1"
+# The types of column whose levels are not simply their values as text.
+CHAR, TIMESTAMP, BINARY = "char", "timestamp", "binary"
+# Past so many levels, a category in which nearly every row has its own is an id.
+FEW_LEVELS, NEARLY_ALL = 50, 0.99
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Variable:
     name: str
     expression: Expression
     kind: str
+    data_type: str = field(default="", kw_only=True)  # of a category's column, if it is known
+    is_declared: bool = field(default=False, kw_only=True)  # as a category, by C()
     # What the fit has found.
     width: int = 1  # of a vector or an array
     labels: Mapping[int, str] = field(default_factory=dict)  # the names of a vector's slots
@@ -71,14 +79,24 @@ class Variable:
 
     def code(self, value: Any) -> int | None:
         """The position of a Python value among the levels, if it is one."""
-        if self.kind == TEXT:
-            return self._codes.get(str(value))
         try:
+            if self.kind == TEXT:
+                return self._codes.get(self._as_text(value))
             return self._codes.get(
                 _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
             )
-        except TypeError, ValueError:
+        except TypeError, ValueError, ArithmeticError:
             return None
+
+    def _as_text(self, value: Any) -> str:
+        """As the fit spells it. Text without a time zone is a time in UTC, as the levels are."""
+        if self.data_type == BINARY and isinstance(value, bytes | bytearray):
+            return value.hex().upper()
+        if self.data_type != TIMESTAMP:
+            return str(value)
+        time = datetime.fromisoformat(str(value))
+        time = time.astimezone(UTC) if time.tzinfo or not isinstance(value, str) else time
+        return f"{time:%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".")
 
     def value_in(self, row: Mapping[str, Any]) -> Any:
         """Its Python value in one row: None or NaN if that is missing."""
@@ -91,10 +109,15 @@ class Variable:
         return {key: code for code, key in enumerate(keys)}
 
 
-def _as_number(level: Any) -> int | float:
-    """Whole numbers stay exact past 2^53, as ids need."""
-    is_whole = isinstance(level, int | np.integer) or str(level).lstrip("-").isdigit()
-    return int(level) if is_whole else float(level)
+def _as_number(level: Any) -> int | Decimal:
+    """With all its digits, which a float lacks for ids and long decimals."""
+    if isinstance(level, int | np.integer) or str(level).lstrip("-").isdigit():
+        return int(level)
+    return Decimal(level if isinstance(level, str | Decimal) else repr(float(level)))
+
+
+def is_like_an_id(levels: int, rows: int) -> bool:
+    return levels > max(FEW_LEVELS, NEARLY_ALL * rows)
 
 
 def parts_of(variables: Sequence[Variable]) -> list[list[Variable]]:

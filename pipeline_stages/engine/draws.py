@@ -1,10 +1,11 @@
 """Each row's draw in a split, and the looks at a frame that show whether its draws will do."""
 
 import math
-from collections.abc import Set
+import time
 from dataclasses import dataclass, replace
 
 from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 DRAWS = 2**52
 DEPTHS_AT_ONCE = 2  # that a look counts
@@ -15,6 +16,7 @@ UNFAIR = 4.2
 MOST_DEPTHS = 64
 # A side that is due this many keys is left empty by chance about once in a thousand times.
 KEYS_DUE = 7
+GRACE_SECONDS = 60  # a clock that shows minutes changes no value within one
 
 
 @dataclass(frozen=True)
@@ -76,30 +78,22 @@ class Look:
         return self.draws, self.in_train[0]
 
 
-def changing_columns(
-    df: DataFrame, hashes: list[Column], known: Set[int], constants: bool
-) -> set[int]:
-    """Which of the columns with these `hashes` differ between two reads, beyond those `known` to.
-
-    With `constants`, also those that are the same in every row, as today's date would be. They
-    tell no rows apart.
-    """
-    own = {at: f"h{at}" for at in range(len(hashes)) if at not in known}
+def changing_columns(df: DataFrame, hashes: list[Column], may_read_the_clock: bool) -> set[int]:
+    """Which of the columns with these `hashes` differ between two reads."""
+    own = {at: f"h{at}" for at in range(len(hashes))}
     frame = df.select([hashes[at].alias(name) for at, name in own.items()])
 
-    def sums(*values: str) -> list[int]:
-        return list(
-            frame.selectExpr(*(f"sum(xxhash64({value}) % {2**24})" for value in values)).collect()[
-                0
-            ]
-        )
+    def read(values: dict[int, str]) -> list[int]:
+        """The second of the read, and a checksum of each of the values."""
+        sums = (f"sum(xxhash64({value}) % {2**24})" for value in values.values())
+        return list(frame.selectExpr("unix_timestamp()", *sums).collect()[0])
 
     def differing(values: dict[int, str]) -> set[int]:
-        return {
-            at
-            for at, a, b in zip(values, sums(*values.values()), sums(*values.values()), strict=True)
-            if a != b
-        }
+        second, *before = read(values)
+        if may_read_the_clock:  # which a column may show in whole seconds
+            time.sleep(min(max(second + 1 - time.time(), 0), 1))
+        _, *after = read(values)
+        return {at for at, a, b in zip(values, before, after, strict=True) if a != b}
 
     def is_steady(columns: dict[int, str]) -> bool:
         return not (columns and differing({0: ", ".join(columns.values())}))
@@ -116,10 +110,17 @@ def changing_columns(
                 if is_steady({at: n for at, n in rest.items() if at not in changing})
                 else set(rest)
             )
-    if constants and own:
-        same = frame.selectExpr(*(f"min({name}) = max({name})" for name in own.values())).collect()[
-            0
-        ]
-        fixed = {at for at, is_constant in zip(own, same, strict=True) if is_constant}
-        changing |= fixed if len(changing | fixed) < len(own) else set()
     return changing
+
+
+def unless_changed(rows: DataFrame, content: str, message: str) -> Column:
+    """True, or an error in a later read that finds as many rows as now with other values.
+
+    Within this minute, Spark folds the condition away, and with it the scan that it takes.
+    """
+    minute = f"unix_timestamp() DIV {GRACE_SECONDS}"
+    totals = rows.selectExpr("count(*) AS rows", f"sum({content} % {2**24}) AS checksum")
+    count, checksum, now = totals.selectExpr("*", minute).collect()[0]
+    has_changed = totals.selectExpr(f"rows = {count} AND checksum != {checksum or 0}").scalar()
+    is_stale = F.expr(f"{minute} != {now}") & has_changed
+    return F.when(is_stale, F.raise_error(message)).otherwise(True)

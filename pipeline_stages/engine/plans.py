@@ -1,7 +1,8 @@
 """What a frame's query plan shows, read from the text of EXPLAIN.
 
 Only steps that are known to be harmless count as such, so a plan that is not understood costs
-speed and nothing else.
+speed and nothing else. The text holds users' literals and may be cut short, so it only ever chooses
+a faster way to the same result.
 """
 
 import math
@@ -57,7 +58,8 @@ STEADY_CALLS = frozenset(
         "xxhash64",
     ]
 )
-CUT_SHORT = re.compile(r"Project .*\.\.\. \d+ more fields")
+CUT_SHORT = re.compile(r"\.\.\. \d+ more characters|Truncated plan")
+HIDES_EXPRESSIONS = re.compile(r"(?!Relation|LocalRelation|LogicalRDD).*\.\.\. \d+ more fields")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class PhysicalPlan:
 
     @staticmethod
     def of(df: DataFrame) -> PhysicalPlan:
-        costs, _, physical = _explained(df, "COST").partition("== Physical Plan ==")
+        costs, _, physical = _explained(df, "COST", "*").partition("== Physical Plan ==")
         steps = _steps(physical)
         end = next((at for at, step in enumerate(steps) if SHUFFLE.match(step)), len(steps))
         sizes = re.findall(r"sizeInBytes=([\d.E+]+) (\w+)", costs)
@@ -86,57 +88,40 @@ class PhysicalPlan:
 
 @dataclass(frozen=True)
 class LogicalPlan:
-    steps: list[str]  # from the top down
+    steps: list[str]  # from the top down, or none if they cannot all be read
 
     @staticmethod
     def of(df: DataFrame) -> LogicalPlan:
-        analysed = _explained(df, "EXTENDED").partition("== Analyzed Logical Plan ==")[2]
-        return LogicalPlan(_steps(analysed.partition("== Optimized")[0])[1:])  # after the schema
+        _, *sections = re.split(
+            r"== (?:Analyzed|Optimized) Logical Plan ==", _explained(df, "EXTENDED")
+        )
+        steps = _steps(sections[0])[1:] if len(sections) == 2 else []  # after the schema
+        return LogicalPlan([] if any(map(HIDES_EXPRESSIONS.match, steps)) else steps)
 
     @property
     def is_steady(self) -> bool:
         """Whether every read is sure to give the same rows."""
         calls = {name.lower() for step in self.steps for name in CALL.findall(step)}
-        is_plain = all(STEADY_STEP.match(s) and not CUT_SHORT.match(s) for s in self.steps)
+        is_plain = all(map(STEADY_STEP.match, self.steps))
         return bool(self.steps) and is_plain and calls <= STEADY_CALLS
 
     @property
-    def may_hide_a_clock(self) -> bool:
-        return not self.steps or any(map(CUT_SHORT.match, self.steps))
-
-    def clock_columns(self) -> set[str]:
-        """The names of the columns that are computed from the date or the time of the read."""
-        found: dict[str, str] = {}  # by Spark's number for the column
-        for step in reversed(self.steps):
-            for sql, name, number in re.findall(r"(.*?) AS ((?:(?! AS )[^#])+)#(\d+)", step):
-                own = _last_item(sql)
-                if CLOCK.search(own) or found.keys() & set(re.findall(r"#(\d+)", own)):
-                    found[number] = name
-        return set(found.values())
+    def may_read_the_clock(self) -> bool:
+        return not self.steps or any(map(CLOCK.search, self.steps))
 
 
-def _explained(df: DataFrame, mode: str) -> str:
+def _explained(df: DataFrame, mode: str, *columns: str) -> str:
     # The extra column keeps Spark from uncaching `df` when it drops the view that it makes here.
-    rows = df.select("*", F.lit(0).alias("explained"))
+    rows = df.select(*columns, F.lit(0).alias("explained"))
     try:
-        return str(
-            df.sparkSession.sql(f"EXPLAIN {mode} SELECT * FROM {{rows}}", rows=rows).collect()[0][0]
-        )
+        explained = df.sparkSession.sql(f"EXPLAIN {mode} SELECT * FROM {{rows}}", rows=rows)
+        text = str(explained.collect()[0][0])
     except PySparkException:
         return ""
+    return "" if CUT_SHORT.search(text) else text
 
 
 def _steps(tree: str) -> list[str]:
     return [
         re.sub(r"^[\s:+\-]*(\*\(\d+\) )?", "", line) for line in tree.splitlines() if line.strip()
     ]
-
-
-def _last_item(text: str) -> str:
-    """What follows the last comma that is outside brackets."""
-    depth = 0
-    for at in reversed(range(len(text))):
-        depth += {")": 1, "(": -1}.get(text[at], 0)
-        if text[at] == "," and not depth:
-            return text[at:]
-    return text

@@ -6,7 +6,7 @@ hexadecimal unless they are plain.
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from ..design import expressions
-from ..design.variables import FLAG, TEXT, Variable
 from ..numerics.linalg.matrices import Array
 
-LARGEST_EXACT = 2**53  # whole number in a double
 SHORT_ARRAY = 32  # a longer one is quicker to parse as one string
 
 
@@ -33,6 +31,11 @@ def column(name: str) -> Column:
 def text(value: str) -> str:
     is_plain = re.fullmatch(r"[A-Za-z0-9_ .,:/+|-]*", value)
     return f"'{value}'" if is_plain else f"CAST(X'{value.encode().hex()}' AS STRING)"
+
+
+def number(value: float) -> str:
+    """A double, which may be infinite."""
+    return expressions.double(value) if np.isfinite(value) else f"double('{value}')"
 
 
 def array(items: Iterable[str]) -> str:
@@ -84,50 +87,63 @@ def is_collated(kind: T.DataType) -> bool:
     return isinstance(kind, T.StringType) and not kind.isUTF8BinaryCollation()
 
 
-def level(variable: Variable, name: Callable[[str], str], kind: T.DataType | None) -> str:
-    """A category's level as text. `kind` is its column's type, if it is a plain column."""
-    is_whole = isinstance(kind, T.IntegralType) or getattr(kind, "scale", None) == 0
-    if variable.kind == TEXT or (is_whole and variable.kind != FLAG):
-        own = name(variable.expression[1])
-        return f"CAST({f'binary({own})' if kind and is_collated(kind) else own} AS STRING)"
-    value = expressions.to_sql(variable.expression, name, text)
-    if variable.kind == FLAG:
-        return f"CASE {value} WHEN 1 THEN '1' WHEN 0 THEN '0' END"
-    # 1998.0 is the level "1998", so that it is the same in a column of any numeric type.
-    return f"""CASE WHEN abs({value}) < {LARGEST_EXACT} AND {value} = rint({value})
-        THEN string(bigint({value})) WHEN {expressions.is_finite(value)} THEN string({value}) END"""
-
-
-def with_hash(df: DataFrame, name: str, values: list[Column], kinds: list[T.DataType]) -> DataFrame:
-    parts = [part for pair in zip(values, kinds, strict=True) for part in hashable(*pair)]
+def with_hash(
+    df: DataFrame,
+    name: str,
+    values: list[Column],
+    kinds: list[T.DataType],
+    in_any_type: bool = False,
+) -> DataFrame:
+    pairs = zip(values, kinds, strict=True)
+    parts = [part for value, kind in pairs for part in hashable(value, kind, in_any_type)]
     return df.select("*", F.xxhash64(*parts).alias(name))
 
 
-def with_key(df: DataFrame, name: str, values: list[Column], kinds: list[T.DataType]) -> DataFrame:
+def with_key(
+    df: DataFrame,
+    name: str,
+    values: list[Column],
+    kinds: list[T.DataType],
+    in_any_type: bool = False,
+) -> DataFrame:
     """`df` and a hash of `values` that is the same wherever SQL takes them to be equal."""
-    df = with_hash(df, name, values, kinds)
+    df = with_hash(df, name, values, kinds, in_any_type)
     if any(map(_holds_collation, kinds)):  # which the hash ignores, and a shuffle does not
         return df.withColumn(name, F.min(name).over(Window.partitionBy(*values)))
     return df
 
 
-def hashable(value: Column, kind: T.DataType) -> list[Column]:
+def hashable(value: Column, kind: T.DataType, in_any_type: bool = False) -> list[Column]:
     """Arguments of xxhash64 that tell `value` from every other.
 
-    Left to itself it skips nulls, runs nested arrays together, and refuses maps.
+    Left to itself it skips nulls, runs nested arrays together, and refuses maps. With
+    `in_any_type`, equal numbers give the same arguments whatever their types are.
     """
     if isinstance(kind, T.MapType):
         entry = T.StructType().add("key", kind.keyType).add("value", kind.valueType)
         parts = [F.array_sort(hashable(F.map_entries(value), T.ArrayType(entry))[1])]
     elif isinstance(kind, T.ArrayType):
-        parts = [F.transform(value, lambda item: F.xxhash64(*hashable(item, kind.elementType)))]
+        inner = kind.elementType, in_any_type
+        parts = [F.transform(value, lambda item: F.xxhash64(*hashable(item, *inner)))]
     elif isinstance(kind, T.StructType):
-        parts = [part for pair in by_position(value, kind) for part in hashable(*pair)]
+        parts = [part for pair in by_position(value, kind) for part in hashable(*pair, in_any_type)]
     elif isinstance(kind, T.IntegralType):
         parts = [value.cast("long")]  # a key then draws alike in tables that type it differently
+    elif isinstance(kind, T.NumericType) and in_any_type:
+        parts = _in_one_type(value, kind)
     else:
         parts = [value.cast("string") if kind.typeName() == "variant" else value]
     return [value.isNull(), *parts]
+
+
+def _in_one_type(number: Column, kind: T.DataType) -> list[Column]:
+    """The number in the first type that holds it exactly, and a null for each of the others."""
+    parts, is_held = [], F.lit(False)
+    for exact in "long", "decimal(38,0)", "decimal(38,18)":
+        fits = F.coalesce(number.try_cast(exact).try_cast(kind) == number, F.lit(False))
+        parts.append(F.when(fits & ~is_held, number.try_cast(exact)))
+        is_held |= fits
+    return [*parts, F.when(~is_held, number.cast("double"))]
 
 
 def by_position(struct: Column, kind: T.StructType) -> list[tuple[Column, T.DataType]]:

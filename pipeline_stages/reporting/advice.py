@@ -1,8 +1,12 @@
 """What a user should be told about a fit, in words. Records and saved models hold only codes."""
 
+import re
+
 import numpy as np
 
+from ..design.encoding import Encoding
 from ..design.listing import listed
+from ..design.variables import FEW_LEVELS, TEXT, Variable, is_like_an_id
 from ..numerics.families.classes import Classes
 from ..numerics.families.exponential import Binomial, LeastSquares
 from ..numerics.fit import Fit, NoErrors, Status
@@ -10,6 +14,9 @@ from ..numerics.inference.covariance import CLASSICAL, Covariance
 from ..stages.record import Record
 
 MOST_SETS = 3
+# A number as a table may spell it. One with a leading zero is a code.
+AMOUNT = re.compile(r"\s*[-+]?[$€£]?(?!0\d)[\d,]*\.?\d+([eE][-+]?\d+)?%?\s*")
+FEW_DECIMALS, LEVELS_READ, MOSTLY = 10, 1000, 0.9
 
 
 class FitWarning(UserWarning):
@@ -48,8 +55,38 @@ def feature_names(record: Record, estimates: np.ndarray) -> list[str]:
 
 
 def concerns(record: Record, max_iter: int) -> list[str]:
-    own = one_level(record), dependence(record), rounding(record), _ending(record, max_iter)
-    return [*filter(None, own)]
+    of_levels = one_level(record), numbers_as_text(record.encoding)
+    of_the_fit = dependence(record), rounding(record), _ending(record, max_iter)
+    return [*filter(None, of_levels + of_the_fit)]
+
+
+def numbers_as_text(encoding: Encoding) -> str:
+    names = [variable.name for variable in encoding.variables if _spells_numbers(variable)]
+    return bool(names) * (
+        f"The text in {listed(names)} spells numbers, and each is fitted as a level of its own. "
+        "Cast amounts to double. If they are codes, say so in a formula: C(name)."
+    )
+
+
+def _spells_numbers(variable: Variable) -> bool:
+    """Whether it has many levels that read as numbers. Those with decimals need be fewer."""
+    if variable.kind != TEXT or variable.is_declared or len(variable.levels) <= FEW_DECIMALS:
+        return False
+    some = variable.levels[:: 1 + len(variable.levels) // LEVELS_READ]
+    numbers = [level for level in some if AMOUNT.fullmatch(level)]
+    are_many = len(variable.levels) > FEW_LEVELS or any("." in number for number in numbers)
+    return are_many and len(numbers) >= MOSTLY * len(some)
+
+
+def new_levels(old: Encoding, grown: Encoding, rows: int) -> list[str]:
+    """A warning for each category to which an update's `rows` bring a level each."""
+    pairs = zip(old.variables, grown.variables, strict=True)
+    counts = {now.name: len(now.levels) - len(was.levels) for was, now in pairs}
+    return [
+        f"{name!r} has {count:,} new levels in {rows:,} new rows, like an id. Check that column."
+        for name, count in counts.items()
+        if is_like_an_id(count, rows)
+    ]
 
 
 def one_level(record: Record) -> str:
@@ -99,7 +136,9 @@ def _ending(record: Record, max_iter: int) -> str:
     fit, names = record.fit, feature_names(record, record.fit.separated)
     is_classifier = isinstance(fit.family, Classes)
     has_sandwich = fit.covariance is not None and fit.covariance.kind != CLASSICAL
-    penalise = "set regParam, such as 0.01" + ", with classical errors" * has_sandwich
+    # At any scale, this is a normal prior of unit variance on each standardised slope.
+    weak = (fit.dispersion if fit.dispersion > 0 else 1.0) / fit.weight
+    penalise = f"set regParam={weak:.1g}" + ", with classical errors" * has_sandwich
     match fit.status:
         case Status.SEPARATED if names:
             takes_firth = is_classifier and len(fit.coefficients) == 1 and bool(fit.covariance)
@@ -114,9 +153,10 @@ def _ending(record: Record, max_iter: int) -> str:
                 f"are separable. To hold them, {penalise}."
             )
         case Status.BOUNDARY:
+            edge, link = ("1", "logit") if fit.family.has_trials else ("zero", "log")
             return (
-                "The best fit gives some rows a mean of zero, at the edge of what the link allows, "
-                "so its standard errors are not to be trusted. Use the log link."
+                f"The best fit gives some rows a mean of {edge}, at the edge of what the link "
+                f"allows, so its standard errors are not to be trusted. Use the {link} link."
             )
         case Status.STALLED:
             return (

@@ -113,7 +113,7 @@ class LogisticMetrics(Metrics):
     @cached_property
     def _tally(self) -> Tally:
         features = [column(self.predictionCol), column(str(self.probabilityCol))]
-        return self._scored.reduce(features, Tally.of, Tally.merge, Classes().label_rules)
+        return self._scored.reduce(features, Tally.of, Tally.merge, Classes())
 
     def _binary_histogram(self) -> Histogram:
         if self._record.classes > 2:

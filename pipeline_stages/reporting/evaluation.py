@@ -1,10 +1,11 @@
 """What the metrics of all models stand on."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pyspark.sql import DataFrame
 
-from ..engine.scoring.evaluation import Scored, Y
+from ..engine.scoring.evaluation import Scored, W, Y
 from ..stages.record import Record
 
 
@@ -30,15 +31,19 @@ class Metrics:
         self.weightCol, self._frequencies = evaluation.weight, evaluation.frequencies
         self._record, self._fit, self._rows = record, record.fit, evaluation.rows
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the figures that are known, and no DataFrame."""
+        return vars(self) | {"_rows": None}
+
     @property
     def predictions(self) -> DataFrame:
-        return self._scored.labelled.drop(Y)
+        return self._scored.labelled.drop(Y, W)
 
     @property
     def _scored(self) -> Scored:
         if self._rows is None:
             raise RuntimeError(
-                "This figure needs the training rows, and a loaded model does not have them. "
+                "This figure needs the training rows, and a loaded or pickled model lacks them. "
                 "Use model.evaluate(df)."
             )
         return self._rows

@@ -5,20 +5,21 @@ import warnings
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 from pyspark.sql import DataFrame
+lazy from matplotlib.axes import Axes
 
-from ..engine.scoring.model_rows import model_rows
 from ..numerics.families.census import Census
-from ..numerics.families.exponential import NegativeBinomial
+from ..numerics.families.exponential import NegativeBinomial, Tweedie
 from ..numerics.fit import Fit
 from ..numerics.linalg.basis import Basis
 from ..numerics.solvers.figures import Figures
 from ..numerics.solvers.maximum_likelihood import with_figures
 from ..numerics.solvers.posing import null_model
 from ..stages.record import Record
-from . import advice, row_columns
+from . import advice, plots, row_columns
 from .evaluation import Evaluation
-from .residual_plots import ResidualPlots
+from .residual_plots import ResidualPlots, sample
 from .summary import FitSummary
 
 
@@ -71,6 +72,18 @@ class GeneralizedLinearMetrics(ResidualPlots):
             )
         return row_columns.residuals(self._scored, self._fit.family).select(f"{kind}Residuals")
 
+    def plotResiduals(self, ax: Axes | None = None, points: int = 5000) -> Axes:
+        """Residuals against fitted values, for at most `points` rows drawn at random.
+
+        Those of counts and shares lie in bands that mean nothing, so they are averaged in bins.
+        """
+        if not self._fit.family.has_zero_labels:
+            return super().plotResiduals(ax, points)
+        rows = row_columns.residuals(self._scored, self._fit.family)
+        return plots.binned_residuals(
+            *sample(rows.select("fitted", "pearsonResiduals"), points), ax
+        )
+
     def __repr__(self) -> str:
         return f"Deviance {self.deviance:.6g}, null deviance {self.nullDeviance:.6g}"
 
@@ -82,25 +95,18 @@ class GeneralizedLinearMetrics(ResidualPlots):
     @cached_property
     def _measured(self) -> Fit:
         """The fit, with its figures taken on these rows."""
-        fit, scored = self._fit, self._scored
-        own = (
-            scored.rows,
-            scored.predictor(),
-            scored.response,
-            scored.weight,
-            fit.family.label_rules,
-        )
-        with model_rows(*own) as data:
+        fit, as_it_is = self._fit, np.array([[0.0, 1.0]])  # of the linear predictor
+        with self._scored.linear_predictors(fit.family) as data:
             data.keep()
             census = data.reduce(lambda block: Census.of(block, diagonal=True), Census.merge)
-            basis = Basis.about(0 * fit.coefficients[0, 1:])
+            basis = Basis.about(np.zeros(1))
             moments = census.moments
             figures = Figures.of(
-                data, fit.family, basis, fit.coefficients, moments, self._frequencies, False
+                data, fit.family, basis, as_it_is, moments, self._frequencies, False
             )
             null = null_model(data, census, fit.family, fit.intercept)
         sizes = {"weight": moments.weight, "observations": moments.observations(self._frequencies)}
-        return with_figures(replace(fit, null_deviance=2 * null.loss, **sizes), figures)  # type: ignore[arg-type]
+        return with_figures(replace(fit, null_deviance=null.deviance, **sizes), figures)  # type: ignore[arg-type]
 
 
 class GeneralizedLinearSummary(FitSummary, GeneralizedLinearMetrics):
@@ -136,7 +142,10 @@ class GeneralizedLinearSummary(FitSummary, GeneralizedLinearMetrics):
 
     def _heading(self, response: str) -> str:
         family = self._fit.family
-        return f"Generalised linear model of {response} ({family.name}, {family.link.name} link)"
+        name = family.name
+        if isinstance(family, Tweedie) and name == "tweedie":
+            name += f" of variance power {family.power:g}"
+        return f"Generalised linear model of {response} ({name}, {family.link.name} link)"
 
     def _figures(self) -> list[str]:
         family, spread = self._fit.family, f"Dispersion {self.dispersion:.6g}"

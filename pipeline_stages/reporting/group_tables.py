@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ..engine.groups import results
@@ -19,7 +19,7 @@ def groups(fitted: DataFrame, keys: Sequence[str], template: Record) -> DataFram
             "1 - deviance / nullif(nullDeviance, 0) AS r2",
             "sqrt(dispersion) AS residualStandardError",
         ]
-    return fitted.select(*_keys(keys), *map(F.expr, figures))
+    return _with_keys(fitted, keys, figures)
 
 
 def coefficients(fitted: DataFrame, keys: Sequence[str], template: Record) -> DataFrame:
@@ -46,7 +46,7 @@ def coefficients(fitted: DataFrame, keys: Sequence[str], template: Record) -> Da
         f"{value if own == 'term' else f'nanvl({value}, NULL)'} AS {own}"
         for own, value in values.items()
     ]
-    return rows.select(*_keys(keys), *map(F.expr, fields))
+    return _with_keys(rows, keys, fields)
 
 
 def census(fitted: DataFrame) -> tuple[int, str]:
@@ -76,5 +76,13 @@ def census(fitted: DataFrame) -> tuple[int, str]:
     return 1 + max(row[2] or 0 for row in rows), " ".join(sentences)
 
 
-def _keys(keys: Sequence[str]) -> list[Column]:
-    return [F.col(own).alias(name) for own, name in zip(group_names(len(keys)), keys, strict=True)]
+def _with_keys(rows: DataFrame, keys: Sequence[str], fields: list[str]) -> DataFrame:
+    """A group column that has the name of one of the fields gets "group_" before it."""
+    ours = {field.rpartition(" AS ")[2].lower() for field in fields}
+    taken, columns = ours | {name.lower() for name in keys}, []
+    for column, name in zip(group_names(len(keys)), keys, strict=True):
+        shown = name
+        while name.lower() in ours and shown.lower() in taken:
+            shown = f"group_{shown}"
+        columns.append(F.col(column).alias(shown))
+    return rows.select(*columns, *map(F.expr, fields))

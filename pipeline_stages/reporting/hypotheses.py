@@ -77,16 +77,19 @@ class Hypotheses:
         return pd.DataFrame(root @ root.T, *[self._index[self._shown]] * 2)
 
     def waldTest(self, terms: str | Sequence[Any]) -> WaldTest:
-        """Tests that all of `terms` are zero. Dropped features among them are left out.
+        """Tests that all of `terms` are zero. Dropped or separated levels are left out.
 
-        A term is a name in `coefficientTable`, or one of the model's own: "carrier" stands for its
-        levels, and "carrier:hour" for an interaction. With several classes a name covers them
-        all, and (class, name) picks one.
+        A term is one of the model's own, or else a name in `coefficientTable`: "carrier" stands
+        for its levels, and "carrier:hour" for an interaction. With several classes a name covers
+        them all, and (class, name) picks one.
         """
         if isinstance(terms, Mapping):
             raise TypeError("waldTest takes a list of terms. For a weighted sum, use contrast().")
         covariance_of(self._fit)
-        chosen = self._all_matching(terms) & ~self._dropped
+        chosen = np.zeros(len(self._index), bool)
+        for term in [terms] if isinstance(terms, str) else terms:
+            matching = self._matching(term) & ~self._dropped
+            chosen |= matching & self._is_finite if self._is_finite[matching].any() else matching
         self._check_testable(chosen)
         if not chosen.any():
             raise ValueError("waldTest needs at least one term that was not dropped.")
@@ -120,10 +123,19 @@ class Hypotheses:
 
     @property
     def termTests(self) -> pd.DataFrame:
-        """The joint Wald test of each of the model's terms. NaN where there can be none."""
+        """Each term's type II Wald test, as in R's car: after all the terms that do not contain it.
+
+        So it does not depend on reference levels. It is NaN where there can be none.
+        """
         covariance_of(self._fit)
-        chosen = (self._of_columns(own) & ~self._dropped for own in self._groups.values())
-        rows = [(test.statistic, test.df, test.pValue) for test in map(self._wald_test, chosen)]
+        parts, rows = self._record.encoding.parts(), []
+        products = {name: part for name, part in parts.items() if len(part) > 1}
+        for name, columns in self._groups.items():
+            higher = [other for other, part in products.items() if part > parts[name]]
+            ignored = self._of_columns([at for other in higher for at in self._groups[other]])
+            is_estimated = self._is_finite & ~self._dropped
+            test = self._wald_test(self._of_columns(columns) & is_estimated, ignored & is_estimated)
+            rows.append((test.statistic, test.df, test.pValue))
         return pd.DataFrame(
             rows, pd.Index(self._groups, name="term"), ["statistic", "df", "pValue"]
         )
@@ -181,6 +193,10 @@ class Hypotheses:
         return np.isin(self._fit.positions, 1 + self._fit.dropped)
 
     @cached_property
+    def _is_finite(self) -> Array:
+        return ~np.isin(np.arange(len(self._index)), self._fit.separated)
+
+    @cached_property
     def _root(self) -> Array:
         return covariance_of(self._fit).root
 
@@ -196,15 +212,12 @@ class Hypotheses:
     def _matching(self, term: Any) -> Array:
         names, encoding = self._index.get_level_values("term"), self._record.encoding
         if isinstance(term, str):
-            ways = [names == term, self._of_columns(self._groups.get(encoding.spelt(term), []))]
-            # A vector's metadata may not show which of its slots make up a factor.
-            slots = [
-                at
-                for t, span in encoding.spans()
-                if encoding.is_list(t)
-                for at in range(span.start, span.stop)
+            ways = [
+                self._of_columns(self._groups.get(encoding.spelt(term), [])),
+                names == term,
+                # A vector's metadata may not show which of its slots make up a factor.
+                names.str.startswith(term + "_") & self._of_columns(encoding.slots()),
             ]
-            ways.append(names.str.startswith(term + "_") & self._of_columns(slots))
             matches = np.asarray(next(filter(np.any, ways), ways[0]))
         else:
             matches = np.array([label == tuple(term) for label in self._index])
@@ -218,10 +231,13 @@ class Hypotheses:
         ):
             raise TypeError('contrast takes a dict of term and weight, such as {"b": 1, "c": -1}.')
         combination, shown = np.zeros(len(self._index)), self._index[self._shown]
+        references = {"_".join(pair) for pair in self._record.encoding.references().items()}
         for term, weight in weights.items():
+            if term in references and term not in set(shown):
+                continue  # its coefficient is zero
             if term not in set(shown):
                 raise ValueError(
-                    f"There is no coefficient {term!r}. A reference level has none: leave it out. "
+                    f"There is no coefficient {term!r}. "
                     f"The first are {listed([str(key) for key in shown[:9]])}."
                 )
             combination[self._index.get_loc(term)] = weight
@@ -245,9 +261,12 @@ class Hypotheses:
                 f"set of {listed(names)} had been dropped."
             )
 
-    def _wald_test(self, chosen: Array) -> WaldTest:
-        root = np.where(np.isnan(self._fit.errors[chosen])[:, None], 0, self._root[chosen])
-        return wald_test(self._fit.estimates[chosen], root, self._fit.test_df)
+    def _wald_test(self, chosen: Array, ignored: Array | None = None) -> WaldTest:
+        """Of the `chosen` estimates, in the model that lacks the `ignored` ones."""
+        first = np.flatnonzero(ignored) if ignored is not None else np.zeros(0, int)
+        rows = np.append(first, np.flatnonzero(chosen))
+        root = np.where(np.isnan(self._fit.errors[rows])[:, None], 0, self._root[rows])
+        return wald_test(self._fit.estimates[rows], root, self._fit.test_df, len(first))
 
 
 def inestimable(record: Record, combinations: Array) -> Array:

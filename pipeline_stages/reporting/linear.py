@@ -125,6 +125,11 @@ class LinearSummary(FitSummary, LinearMetrics):
         return 1 - _ratio(self.deviance, self._fit.absorbed.within_squares)
 
     @property
+    def numDropped(self) -> int:
+        """The rows that are alone in their absorbed level, and so say nothing of the slopes."""
+        return self._fit.absorbed.singletons if self._fit.absorbed else 0
+
+    @property
     def cvResults(self) -> pd.DataFrame:
         """A row for each grid point of `NormalEquationRegressionCV`."""
         if "cvResults" not in self._record.tables:
@@ -152,7 +157,8 @@ class LinearSummary(FitSummary, LinearMetrics):
                 *self._criteria(),
             ]
         if absorbed:
-            levels = f"{len(absorbed.levels):,} levels of {absorbed.name}"
+            levels = f"{len(absorbed.levels) - self.numDropped:,} levels of {absorbed.name}"
+            levels += f", and dropped {self.numDropped:,} of a single row" * bool(self.numDropped)
             lines.append(f"Absorbed {levels}; within R-squared {self.withinR2:.4f}")
         if "cvResults" in self._record.tables:
             best = self.cvResults.loc[self.cvResults["rmse"].idxmin()]

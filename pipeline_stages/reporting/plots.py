@@ -12,13 +12,15 @@ from ..numerics.inference.tallies import Histogram
 from ..numerics.linalg.matrices import Array
 from .render import term_label
 
-LONGEST_LABEL, ROW_INCHES, FEW_POINTS = 60, 0.2, 500
+LONGEST_LABEL, ROW_INCHES, FEW_POINTS, MOST_BINS = 60, 0.2, 500, 40
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
 def coefficients(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     """`table` also has each row's `group`, and why it is `absent` if it has no estimate."""
     has_errors = bool(table["stdError"].notna().any())
+    is_zero = (table["estimate"] == 0) & (table["absent"] == "") & (not has_errors)  # by a lasso
+    table = table[~is_zero]
     clarity = (
         table["statistic" if has_errors else "estimate"].abs().fillna(0).reset_index(drop=True)
     )
@@ -30,6 +32,7 @@ def coefficients(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     ax.plot(shown["estimate"][is_present], rows[is_present], "o", markersize=4)
     labels = [_short(term) + f" ({why})" * bool(why) for term, why in shown["absent"].items()]
     part = f" ({len(shown)} of {len(table):,} terms)" * (len(shown) < len(table))
+    part += f"\nNot shown: {is_zero.sum():,} at zero" * bool(is_zero.any())
     return _by_term(ax, labels, f"Estimate{' with 95% interval' * has_errors}{part}")
 
 
@@ -53,6 +56,22 @@ def residuals(fitted: Array, errors: Array, ax: Axes | None) -> Axes:
     ax.plot(*means.T, color="C3", label="Local mean")
     ax.axhline(0, **GUIDE)
     ax.set(xlabel="Fitted value", ylabel="Residual")
+    ax.legend()
+    return ax
+
+
+def binned_residuals(fitted: Array, errors: Array, ax: Axes | None) -> Axes:
+    """The mean Pearson residual in bins of about equal size. Equal fitted values share a bin."""
+    ax, count = _axes(ax), min(round(len(fitted) ** 0.5), MOST_BINS)
+    edges = np.quantile(fitted, np.arange(1, count) / count)
+    bins = pd.DataFrame({"fitted": fitted, "error": errors}).groupby(np.searchsorted(edges, fitted))
+    means, chance = bins.mean(), 2 * errors.std() / np.sqrt(bins.size())
+    ax.scatter(means["fitted"], means["error"], s=16, linewidths=0, label="Mean of a bin")
+    ax.fill_between(
+        means["fitted"], -chance, chance, alpha=0.2, linewidth=0, label="Two standard errors"
+    )
+    ax.axhline(0, **GUIDE)
+    ax.set(xlabel="Fitted value", ylabel="Pearson residual")
     ax.legend()
     return ax
 

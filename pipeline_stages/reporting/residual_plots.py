@@ -17,16 +17,18 @@ SAMPLE_SEED = 7919  # not one that users give to `rand`, whose draws it would re
 class ResidualPlots(Metrics, ABC):
     def plotResiduals(self, ax: Axes | None = None, points: int = 5000) -> Axes:
         """Residuals against fitted values, for at most `points` rows drawn at random."""
-        return plots.residuals(*self._sample(points), ax)
+        return plots.residuals(*sample(self._fitted_and_residual(), points), ax)
 
     def plotQQ(self, ax: Axes | None = None, points: int = 5000) -> Axes:
         """The quantiles of such a sample's residuals against a normal distribution's."""
-        return plots.quantiles(self._sample(points)[1], ax)
+        return plots.quantiles(sample(self._fitted_and_residual(), points)[1], ax)
 
     @abstractmethod
     def _fitted_and_residual(self) -> DataFrame: ...
 
-    def _sample(self, points: int) -> tuple[Array, Array]:
-        rows = self._fitted_and_residual().dropna().orderBy(F.rand(SAMPLE_SEED)).limit(points)
-        fitted, residuals = np.array(rows.collect(), float).T
-        return fitted, residuals
+
+def sample(rows: DataFrame, points: int) -> tuple[Array, Array]:
+    """The two columns of at most so many rows."""
+    drawn = rows.dropna().orderBy(F.rand(SAMPLE_SEED)).limit(points)
+    fitted, residuals = np.array(drawn.collect(), float).T
+    return fitted, residuals

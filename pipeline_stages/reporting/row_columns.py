@@ -7,36 +7,36 @@ from pyspark.sql import functions as F
 
 from ..design import expressions
 from ..design.expressions import double
+from ..design.predictor import Predictor
 from ..engine import sql
 from ..engine.groups.scoring import GroupReading
 from ..engine.read.columns import Schema
 from ..engine.scoring import kernels, udfs
-from ..engine.scoring.evaluation import Scored, Y, response_sql
-from ..engine.scoring.margins import Predictor, Reading, add_margin, add_variance
+from ..engine.scoring.evaluation import Scored, Y
+from ..engine.scoring.margins import Reading, add_margin, add_variance
 from ..engine.scoring.outputs import interval_sql
+from ..engine.scoring.response import response_sql
 from ..numerics.families.family import Family
 from ..numerics.fit import Fit
 from ..numerics.inference import influence as by_row
 from ..numerics.inference.covariance import Covariance
 from ..numerics.inference.significance import critical_value, critical_values
 from ..numerics.linalg.matrices import Array
-from ..stages.record import Record
 from .advice import covariance_of
 
 INFLUENCE = "leverage", "studentizedResidual", "cooksDistance"
 RESIDUALS = "deviance", "pearson", "working", "response"
 
 
-def interval(
-    reading: Reading, record: Record, predictor: Predictor, margin: str, level: float, kind: str
-) -> tuple[str, str]:
+def interval(reading: Reading, margin: str, level: float, kind: str) -> tuple[str, str]:
     """SQL for both ends. They are null at a level that was not seen."""
-    fit, covariance = record.fit, covariance_for_rows(record.fit, "Intervals")
+    fit = reading.predictor.fit
+    covariance = covariance_for_rows(fit, "Intervals")
     if len(fit.withheld):
         raise RuntimeError(
             "Intervals need every standard error, and this fit withholds some. See its summary."
         )
-    variance = add_variance(reading, predictor.encoding, covariance.origin, covariance.shifted_root)
+    variance = add_variance(reading, covariance.origin, covariance.shifted_root)
     noise = double(fit.dispersion if wants_prediction(fit.family.is_quadratic, kind) else 0)
     half_width = (
         f"{double(critical_value(fit.test_df, checked_level(level)))} * sqrt({variance} + {noise})"
@@ -94,13 +94,12 @@ def covariance_for_rows(fit: Fit, what: str) -> Covariance:
 def influence(
     df: DataFrame,
     schema: Schema,
-    record: Record,
     predictor: Predictor,
     weight: str | None,
     frequencies: bool,
 ) -> DataFrame:
     """As R's hatvalues, rstudent and cooks.distance, which rest on the information alone."""
-    fit, covariance = record.fit, covariance_for_rows(record.fit, "Leverages")
+    fit, covariance = predictor.fit, covariance_for_rows(predictor.fit, "Leverages")
     for name in INFLUENCE:
         if name in schema:
             raise ValueError(f"Column {name!r} already exists. Drop it, or rename it.")
@@ -112,9 +111,7 @@ def influence(
     was_fitted = f"{expressions.is_finite(y)} AND {expressions.is_finite(w)}"
     if predictor.invalid == "skip":
         reading.layers.df = reading.layers.df.where(was_fitted)
-    variance = add_variance(
-        reading, predictor.encoding, covariance.origin, covariance.loaded.information
-    )
+    variance = add_variance(reading, covariance.origin, covariance.loaded.information)
     figures = fit.family, fit.deviance, fit.dispersion, fit.residual_df, fit.rank
     # A row that stands for several has the influence of one of them.
     inputs = [margin, y, "1D" if frequencies else w, f"if({was_fitted}, {variance}, NULL)"]
@@ -123,8 +120,9 @@ def influence(
 
 def residuals(scored: Scored, family: Family) -> DataFrame:
     """The rows' `fitted` means, and their residuals of each type."""
-    rows, names = scored.usable, [*(f"{kind}Residuals" for kind in RESIDUALS), "fitted"]
-    reading, inputs = _inputs(rows, Schema(rows), scored.predictor(), scored.weight)
+    names = [*(f"{kind}Residuals" for kind in RESIDUALS), "fitted"]
+    reading, y, w = scored.reading()
+    inputs = [add_margin(reading), y, w]
     own = [f"{name} of {Y}" for name in names]  # which no column of the user's is called
     frame = _with_columns(reading, own, kernels.on_numbers(by_row.residuals, family), inputs)
     return frame.select(own).toDF(*names)
@@ -136,10 +134,11 @@ def _inputs(
     """SQL for each row's predictor, label and weight."""
     response = predictor.encoding.response
     schema.check_as_fitted(response, "labelCol")
-    w = expressions.column(schema.number(weight, "weightCol").name) if weight else expressions.ONE
-    reading = Reading(df, schema, predictor.variables, [*predictor.offsets, response.expression, w])
-    margin = add_margin(reading, predictor)
-    return reading, [margin, response_sql(reading.layers, response), reading.layers.value(w)]
+    name = schema.number(weight, "weightCol").name if weight else None
+    w = predictor.encoding.weight(name) or expressions.ONE
+    reading = Reading(df, schema, predictor, [response.expression, w])
+    y = response_sql(reading.layers, response, "error" if predictor.invalid == "error" else "null")
+    return reading, [add_margin(reading), y, reading.layers.value(w)]
 
 
 def _with_columns(

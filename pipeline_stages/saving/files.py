@@ -3,11 +3,11 @@
 import contextlib
 import hashlib
 import io
-import json
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from json import JSONDecodeError
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,25 @@ from pyspark.sql import functions as F
 lazy from pyspark.ml.connect.readwrite import RemoteMLWriter
 
 from ..numerics.linalg.matrices import Array
-from . import tables
-from .migrations import from_format_1
+from . import strict_json, tables
+from .migrations import from_format_1, from_format_2
 from .schema import FORMAT_VERSION, Contents
 
-FOLDERS = "metadata", "coefficients", "levels", "groups", "matrices", "data"  # of all formats
+# Of all formats.
+FOLDERS = "metadata", "coefficients", "levels", "cells", "groups", "matrices", "data"
+# What Spark says of files that are missing or broken. Any other failure may be the session's.
+DAMAGE = re.compile(
+    "PATH_NOT_FOUND|CANNOT_READ_FILE_FOOTER|ChecksumException|UNABLE_TO_INFER_SCHEMA"
+)
 FETCHED_ROWS = 2**18
 
 
-class Unreadable(ValueError):
-    """The folder holds no whole stage."""
+class Damaged(ValueError):
+    """The folder was read, and holds no whole stage."""
+
+
+class Foreign(ValueError):
+    """The folder was read, and holds a stage of another library or of a later format."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ def write(spark: SparkSession, path: str, saved: Saved, overwrite: bool) -> None
     if _exists(spark, path):
         if not overwrite:
             raise FileExistsError(f"{path} already exists. Use write().overwrite().save(path).")
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(Damaged, Foreign):
             old = _parts(read(spark, path))
         if old is None:
             remove(spark, path)
@@ -62,8 +71,8 @@ def write(spark: SparkSession, path: str, saved: Saved, overwrite: bool) -> None
 def read(spark: SparkSession, path: str) -> Saved:
     try:
         return _read(spark, path)
-    except Unreadable as error:
-        with contextlib.suppress(Unreadable):
+    except Damaged as error:
+        with contextlib.suppress(Damaged):
             return _read(spark, f"{path}/previous")
         raise error
 
@@ -103,7 +112,7 @@ def _parts(saved: Saved) -> tuple[str, dict[str, Any]]:
         }
     extra = {"formatVersion": FORMAT_VERSION, "model": contents.description, "folders": checks}
     extra |= {"frames": {name: frame.count() for name, frame in contents.frames.items()}}
-    return json.dumps(saved.metadata | extra), folders | contents.frames
+    return strict_json.dumps(saved.metadata | extra), folders | contents.frames
 
 
 def _write(spark: SparkSession, path: str, metadata: str, folders: dict[str, Any]) -> None:
@@ -129,7 +138,7 @@ def _write_or_remove(
 
 def _exists(spark: SparkSession, path: str) -> bool:
     try:
-        _ = spark.read.format("binaryFile").load([path] * 2).schema
+        _ = spark.read.format("binaryFile").load([tables.as_written(path)] * 2).schema
     except AnalysisException as error:
         if "PATH_NOT_FOUND" in str(error):
             return False
@@ -138,19 +147,20 @@ def _exists(spark: SparkSession, path: str) -> bool:
 
 
 def _is_whole(spark: SparkSession, path: str) -> bool:
-    with contextlib.suppress(Unreadable):
+    with contextlib.suppress(Damaged):
         return bool(_read(spark, path))
     return False
 
 
 def _read(spark: SparkSession, path: str) -> Saved:
-    with _unreadable_on_failure(path):
+    with _explaining_failure(path):
         # Twice, since for a single path that is missing Spark logs a long trace.
-        metadata = json.loads(spark.read.text([f"{path}/metadata"] * 2).collect()[0][0])
+        lines = spark.read.text([tables.as_written(f"{path}/metadata")] * 2).collect()
+        metadata = strict_json.loads(lines[0][0])
         version = metadata.get("formatVersion")
         if version == 1:
             return Saved(*from_format_1(metadata, _format_1_arrays(spark, path, metadata)))
-        if version == FORMAT_VERSION:
+        if version in (2, FORMAT_VERSION):
             readers = {
                 name: _reader(spark, path, name, own) for name, own in metadata["folders"].items()
             }
@@ -163,10 +173,11 @@ def _read(spark: SparkSession, path: str) -> Saved:
             matrices = (
                 (lambda: _arrays(b"".join(pieces()["bytes"].to_pylist()))) if pieces else None
             )
-            return Saved(metadata, Contents(metadata["model"], own, matrices, frames))
+            contents = Contents(metadata["model"], own, matrices, frames)
+            return Saved(metadata, from_format_2(contents) if version == 2 else contents)
     if version is None:
-        raise ValueError(f"{path} holds a {metadata.get('class')}. Load it with its own class.")
-    raise ValueError(
+        raise Foreign(f"{path} holds a {metadata.get('class')}. Load it with its own class.")
+    raise Foreign(
         f"{path} has format version {version}, and this pipeline_stages reads up to "
         f"{FORMAT_VERSION}. Upgrade to a newer one."
     )
@@ -179,9 +190,9 @@ def _reader(
     table = tables.table_reader(spark, f"{path}/{name}", expected["schema"], expected["rows"], step)
 
     def checked() -> pa.Table:
-        with _unreadable_on_failure(path):
+        with _explaining_failure(path):
             if _digest(found := table()) != expected["sha256"]:
-                raise OSError(f"{name} fails its checksum.")
+                raise tables.Broken(f"{name} fails its checksum.")
             return found
 
     return checked
@@ -198,7 +209,7 @@ def _format_1_arrays(spark: SparkSession, path: str, metadata: dict[str, Any]) -
         tables.table_reader(spark, f"{path}/data", tables.PIECES, rows, step)()["bytes"].to_pylist()
     )
     if hashlib.sha256(payload).hexdigest() != metadata["dataSha256"]:
-        raise OSError("data fails its checksum.")
+        raise tables.Broken("data fails its checksum.")
     return _arrays(payload)
 
 
@@ -221,10 +232,10 @@ def _digest(table: pa.Table) -> str:
 
 
 @contextlib.contextmanager
-def _unreadable_on_failure(path: str) -> Any:
+def _explaining_failure(path: str) -> Any:
     try:
         yield
-    except Unreadable:
+    except Damaged:
         raise
     except Exception as error:  # from the JVM, Connect, Arrow or JSON
         lines = [
@@ -233,7 +244,10 @@ def _unreadable_on_failure(path: str) -> Any:
             if not re.match(r"An error occurred|\s*$", line)
         ]
         cause = (lines or [type(error).__name__])[0].strip(": ")[:300]
-        raise Unreadable(
-            f"{path} holds no whole saved stage: its files are missing, cut off or damaged, or "
-            f"Spark cannot reach them. The cause: {cause}"
-        ) from error
+        is_misspelt = isinstance(error, JSONDecodeError | KeyError | IndexError | AttributeError)
+        if isinstance(error, tables.Broken) or is_misspelt or DAMAGE.search(str(error)):
+            raise Damaged(
+                f"{path} holds no whole saved stage: its files are missing, cut off or damaged. "
+                f"The cause: {cause}"
+            ) from error
+        raise ValueError(f"Spark could not read {path}. The cause: {cause}") from error

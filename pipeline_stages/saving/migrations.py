@@ -1,21 +1,44 @@
-"""Stages that were saved in format 1, as format 2 would hold them."""
+"""Stages that were saved in an earlier format, as the current one would hold them."""
 
 import json
 import math
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..design import expressions
 from ..design.encoding import Encoding, Term
-from ..design.variables import NUMBER, VECTOR, Variable
+from ..design.variables import NUMBER, TEXT, VECTOR, Variable
 from ..numerics.families.classes import Classes
 from ..numerics.families.exponential import LeastSquares
 from ..numerics.fit import Fit, NoErrors, Status
 from ..numerics.inference.covariance import CLASSICAL, Covariance, Roots
 from ..numerics.linalg.matrices import Array
 from ..stages.record import Record
-from .schema import Contents, contents_of
+from .schema import ABSORBED, Contents, contents_of
+
+DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def from_format_2(contents: Contents) -> Contents:
+    """It did not record empty cells, singletons or the types of categories. Dates show theirs."""
+    if not (saved := contents.description):
+        return contents
+    encoding, levels = saved["encoding"], contents.tables.get("levels")
+    indexed = [*enumerate(encoding["variables"]), (ABSORBED, encoding["absorbed"])]
+    for index, variable in indexed:
+        if levels and variable and variable["kind"] == TEXT:
+            names = levels["level"].filter(levels["variable"].to_numpy() == index)
+            are_dates = all(DATE.fullmatch(name.as_py()) for name in names)
+            variable["dataType"] = "date" if are_dates else ""
+    encoding |= {"trials": None, "crossings": []}
+    if "figures" in saved:
+        saved["figures"]["labelMean"], saved["singletons"] = math.nan, 0
+    no_cells = "CAST(array() AS array<int>) AS emptyCells"
+    frames = {name: frame.selectExpr("*", no_cells) for name, frame in contents.frames.items()}
+    return replace(contents, frames=frames)
 
 
 def from_format_1(

@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from .files import write_metadata
+from .tables import as_written
 
 TYPES = {bool: T.BooleanType(), int: T.IntegerType(), float: T.DoubleType()}
 
@@ -35,7 +36,7 @@ def native_model[M: MLReadable[Any]](
         spark.createDataFrame([tuple(data.values())], schema).coalesce(1).write.parquet(
             f"{path}/data"
         )
-        model: M = kind.load(path)
+        model: M = kind.load(as_written(path))
         return model
 
 

@@ -1,4 +1,4 @@
-"""Format 2: each saved field of a model, by name. docs/saved-models.md describes them."""
+"""Format 3: each saved field of a model, by name. docs/saved-models.md describes them."""
 
 import functools
 from collections.abc import Callable
@@ -20,10 +20,10 @@ from ..numerics.fit import Absorbed, Fit, NoErrors, Status
 from ..numerics.inference.covariance import Covariance, Roots
 from ..numerics.linalg.matrices import Array
 from ..numerics.linalg.moments import Moments
-from ..stages.glm_params import FAMILIES
+from ..stages.glm_params import FAMILIES, link_named
 from ..stages.record import Record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RESPONSE, ABSORBED = -1, -2  # in place of a variable's index, in the table of levels
 # The saved name of each of these fields.
 FIGURES = {
@@ -36,6 +36,7 @@ FIGURES = {
     "null_deviance": "nullDeviance",
     "log_likelihood": "logLikelihood",
     "dispersion": "dispersion",
+    "label_mean": "labelMean",
 }
 SUMS = {
     "rows": "sums.rows",
@@ -80,6 +81,7 @@ def contents_of(record: Record) -> Contents:
         else [[[int(at), own[at]] for at in np.flatnonzero(own)] for own in aliases],
         "separated": fit.separated.tolist(),
         "withinSquares": fit.absorbed and fit.absorbed.within_squares,
+        "singletons": fit.absorbed and fit.absorbed.singletons,
         "covariance": covariance
         and {
             "type": covariance.kind,
@@ -96,6 +98,10 @@ def contents_of(record: Record) -> Contents:
     tables = {"coefficients": _coefficients(fit, encoding)}
     if levels := levels_table(encoding, fit.absorbed):
         tables["levels"] = levels
+    if encoding.empty_cells:
+        cells = encoding.empty_cells.values()
+        crossing = np.repeat(np.arange(len(cells)), [*map(len, cells)])
+        tables["cells"] = pa.table({"crossing": crossing, "cell": np.concatenate([*cells])})
     return Contents(
         description,
         tables,
@@ -105,12 +111,12 @@ def contents_of(record: Record) -> Contents:
 
 def record_of(contents: Contents) -> Record:
     saved, levels = contents.description, contents.tables.get("levels")
-    family, encoding = family_of(saved["family"]), encoding_of(saved["encoding"], levels)
+    family, encoding = family_of(saved["family"]), encoding_of(saved["encoding"], contents.tables)
     matrices = functools.cache(contents.matrices or dict)
     absorbed = aliases = None
     if encoding.absorbed and levels:
         effects = levels["effect"].to_numpy()[levels["variable"].to_numpy() == ABSORBED]
-        absorbed = Absorbed(effects, saved["withinSquares"])
+        absorbed = Absorbed(effects, saved["withinSquares"], saved["singletons"])
     if saved["dependentSets"] is not None:
         aliases = np.zeros((encoding.width + 1, len(saved["dropped"])))
         for alias, members in zip(aliases.T, saved["dependentSets"], strict=True):
@@ -167,16 +173,19 @@ def family_of(saved: dict[str, Any]) -> Family:
         return Classes(tuple(saved["classes"]), name == "multinomial", name != "multinomial")
     if name == "huber":
         return Huber(saved["epsilon"], saved["scale"])
-    arguments = [LINKS.get(saved["link"]) or Power(saved["linkPower"])]
+    kind, link = FAMILIES[name][0], saved["link"]
+    arguments = [link_named(link, kind) if link in LINKS else Power(saved["linkPower"])]
     arguments += [
         saved[own] for own in ("variancePower", "theta", "thetaEstimated") if own in saved
     ]
-    return FAMILIES[name][0](*arguments)  # type: ignore[no-any-return]
+    return kind(*arguments)  # type: ignore[no-any-return]
 
 
 def describe_encoding(encoding: Encoding) -> dict[str, Any]:
     def described(variable: Variable) -> dict[str, Any]:
         own = {"name": variable.name, "expression": variable.expression, "kind": variable.kind}
+        if variable.is_category:
+            return own | {"dataType": variable.data_type, "isDeclared": variable.is_declared}
         slots = [[at, name, variable.factors.get(at, "")] for at, name in variable.labels.items()]
         return own | ({"width": variable.width, "slots": slots} if variable.is_list else {})
 
@@ -188,10 +197,18 @@ def describe_encoding(encoding: Encoding) -> dict[str, Any]:
         "offsets": encoding.offsets,
         "absorbed": encoding.absorbed and described(encoding.absorbed),
         "isFormula": encoding.is_formula,
+        "trials": encoding.trials,
+        "crossings": [*encoding.empty_cells],
     }
 
 
-def encoding_of(saved: dict[str, Any], levels: pa.Table | None) -> Encoding:
+def encoding_of(saved: dict[str, Any], tables: dict[str, pa.Table]) -> Encoding:
+    levels, cells = tables.get("levels"), tables.get("cells")
+
+    def empty_cells(index: int) -> Array:
+        assert cells is not None
+        return np.asarray(cells["cell"].to_numpy()[cells["crossing"].to_numpy() == index])
+
     def variable(own: dict[str, Any], index: int) -> Variable:
         slots = own.get("slots", [])
         labels, factors = {at: name for at, name, _ in slots}, {at: name for at, _, name in slots}
@@ -202,6 +219,8 @@ def encoding_of(saved: dict[str, Any], levels: pa.Table | None) -> Encoding:
             own.get("width", 1),
             labels,
             factors,
+            data_type=own.get("dataType", ""),
+            is_declared=own.get("isDeclared", False),
         )
         if not found.is_category or levels is None:
             return found
@@ -218,6 +237,8 @@ def encoding_of(saved: dict[str, Any], levels: pa.Table | None) -> Encoding:
         _tuples(saved["offsets"]),
         saved["absorbed"] and variable(saved["absorbed"], ABSORBED),
         saved["isFormula"],
+        _tuples(saved["trials"]),
+        {tuple(crossing): empty_cells(at) for at, crossing in enumerate(saved["crossings"])},
     )
 
 

@@ -1,14 +1,19 @@
 """A model's prediction as one SQL expression that stands on its own."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ..design import expressions
 from ..design.expressions import double, finite_or_null
+from ..design.predictor import EDGE, Predictor
 from ..design.variables import TEXT, Variable
 from ..engine import sql
-from ..engine.scoring.margins import Predictor
 from ..numerics.linalg.matrices import Array
+
+NO_EXPOSURE = -1e300  # an offset whose exponential is zero
 
 
 def prediction_sql(predictor: Predictor, outer: Callable[[list[str]], str], dialect: str) -> str:
@@ -51,32 +56,57 @@ def _spark_name(name: str) -> str:
     return f"IDENTIFIER({sql.text(sql.quoted(name))})" if "${" in name else sql.quoted(name)
 
 
-class _Writer:
+class _Writer(expressions.SqlWriter):
     def __init__(
         self, predictor: Predictor, name: Callable[[str], str], text: Callable[[str], str]
     ) -> None:
-        self.predictor, self.name, self.text = predictor, name, text
+        self.predictor, self._name, self._text = predictor, name, text
+        self.is_guarded = name is not _spark_name
+
+    def name(self, column: str) -> str:
+        return self._name(column)
+
+    def text(self, value: str) -> str:
+        return self._text(value)
 
     def margins(self) -> list[str]:
-        predictor, terms = self.predictor, self.predictor.scalar_terms()
-        offsets = [self._number(offset) for offset in predictor.offsets]
-        margins = []
+        predictor, margins = self.predictor, []
+        offsets = [self._offset(offset) for offset in predictor.offsets]
         for k, intercept in enumerate(predictor.coefficients[:, 0]):
             summands = [double(intercept), *offsets]
-            for effects, categories, numbers in terms:
+            for effects, categories, numbers in predictor.scalar_terms:
+                table = effects[..., k]
+                if categories in predictor.encoding.empty_cells and predictor.unseen == "error":
+                    table = np.where(predictor.encoding.is_empty(categories), np.nan, table)
                 own = [predictor.variables[at] for at in categories]
                 factors = [self._number(predictor.variables[at].expression) for at in numbers]
-                summands.append(" * ".join([*factors, self._chosen(effects[..., k], own)]))
-            margins.append(f"({sql.total(summands)})")
+                summands.append(" * ".join([*factors, self._chosen(table, own)]))
+            margins.append(self._within_range(f"({sql.total(summands)})"))
         return margins
 
+    def _offset(self, offset: expressions.Expression) -> str:
+        exposures = expressions.exposures(offset) if self.predictor.has_exposures else []
+        cases = [f"WHEN {self.value(value)} = 0 THEN {double(NO_EXPOSURE)}" for value in exposures]
+        number = self._number(offset)
+        return f"CASE {' '.join(cases)} ELSE {number} END" if cases else number
+
+    def _within_range(self, margin: str) -> str:
+        low, high = self.predictor.fit.family.predictor_range
+        if math.isinf(low) and math.isinf(high):
+            return margin
+        side, edge, slack = (">", low, -EDGE) if math.isfinite(low) else ("<", high, EDGE)
+        return (
+            f"(CASE WHEN {margin} {side} {double(edge)} THEN {margin} "
+            f"WHEN {margin} {side} {double(edge + slack)} THEN {double(edge)} END)"
+        )
+
     def _number(self, expression: expressions.Expression) -> str:
-        return finite_or_null(expressions.to_sql(expression, self.name, self.text))
+        return finite_or_null(self.value(expression))
 
     def _chosen(self, effects: Array, variables: Sequence[Variable]) -> str:
         """The effect at a row's levels."""
         if not variables:
-            return double(float(effects))
+            return "NULL" if np.isnan(effects) else double(float(effects))
         variable, *others = variables
         if variable.kind == TEXT:
             value = f"CAST({self.name(variable.expression[1])} AS STRING)"

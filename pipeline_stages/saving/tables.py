@@ -1,7 +1,9 @@
 """The driver's tables and bytes as Parquet folders, on any file system that Spark has."""
 
+import contextlib
 import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote, urlparse
 
@@ -10,9 +12,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
+from ..engine.groups.lasting import checkpointed
+
 TYPES = {"int64": "long", "double": "double", "string": "string", "binary": "binary"}
 FILE_BYTES, PIECE_BYTES = 2**24, 2**20  # so that no large table ever sits whole in the JVM
 PIECES = "piece long, bytes binary"
+
+
+class Broken(OSError):
+    """Files were read, and do not hold what was written."""
+
+
+def as_written(path: str) -> str:
+    """For reading, where Hadoop would take these signs for a pattern. It does not in writing."""
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
 
 
 def schema_of(table: pa.Table) -> str:
@@ -46,9 +59,9 @@ def write_table(spark: SparkSession, path: str, table: pa.Table | DataFrame) -> 
 
 def read_frame(spark: SparkSession, path: str, rows: int) -> DataFrame:
     """A copy on the executors, which outlasts the folder."""
-    frame = spark.read.parquet(path).localCheckpoint()
+    frame = checkpointed(spark.read.parquet(as_written(path)))
     if (found := frame.count()) != rows:
-        raise OSError(f"{path} has {found:,} of its {rows:,} rows.")
+        raise Broken(f"{path} has {found:,} of its {rows:,} rows.")
     return frame
 
 
@@ -68,19 +81,20 @@ def table_reader(
     Its first column numbers the rows. Files on this machine are only mapped into memory now, which
     keeps them readable after they are deleted. Others are fetched at once, `step` rows at a time.
     """
-    frame = spark.read.schema(schema).parquet(path, path)  # for one missing path Spark logs a trace
+    pattern = as_written(path)
+    frame = spark.read.schema(schema).parquet(pattern, pattern)  # one missing path logs a trace
     urls, number = (
         [urlparse(name) for name in set(frame.inputFiles())],
         schema.split()[0].strip("`"),
     )
     if all(url.scheme == "file" and os.path.isfile(unquote(url.path)) for url in urls):
-        files = [
-            pq.ParquetFile(pa.BufferReader(pa.memory_map(unquote(url.path)).read_buffer()))
-            for url in urls
-        ]
-        found, parts = sum(file.metadata.num_rows for file in files), [file.read for file in files]
+        mapped = [pa.memory_map(unquote(url.path)).read_buffer() for url in urls]
+        with _decoding():
+            files = [pq.ParquetFile(pa.BufferReader(buffer)) for buffer in mapped]
+        found = sum(file.metadata.num_rows for file in files)
+        parts = [_decoding()(file.read) for file in files]
     else:
-        frame = spark.read.schema(schema).parquet(path)
+        frame = spark.read.schema(schema).parquet(pattern)
         fetched = [
             frame.where(f"{number} >= {at} AND {number} < {at + step}").toArrow()
             for at in range(0, rows, step)
@@ -90,7 +104,16 @@ def table_reader(
             [functools.partial(pa.table, part) for part in fetched],
         )
     if found != rows:
-        raise OSError(f"{path} has {found:,} of its {rows:,} rows.")
+        raise Broken(f"{path} has {found:,} of its {rows:,} rows.")
     return lambda: pa.concat_tables([part() for part in parts], promote_options="default").sort_by(
         number
     )
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    """Of bytes that are already in memory, where any failure is theirs."""
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        raise Broken(str(error)) from error

@@ -19,7 +19,8 @@ from ..numerics.families.family import Family
 from ..numerics.fit import Fit, Settings
 from ..numerics.inference.covariance import CLASSICAL
 from ..saving.stages import Persistent
-from .model import BaseModel, label_output
+from .label import label_output
+from .model import BaseModel
 from .params import IntervalParams, StorageParams
 from .record import Record
 
@@ -45,12 +46,25 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
     def _group_solver(self) -> GroupSolver:
         raise NotImplementedError
 
+    def _unused(self) -> dict[str, str]:
+        """The params that the fit would ignore as the others stand, and what each of them needs."""
+        return {}
+
+    def _unused_in_groups(self) -> dict[str, str]:
+        return {}
+
+    def _refuse_unused(self, unused: dict[str, str]) -> None:
+        for name, need in unused.items():
+            param = self.getParam(name)
+            default = self._defaultParamMap.get(param)
+            if self.isSet(param) and self.getOrDefault(param) != default:
+                raise ValueError(f"{name} would be ignored: it needs {need}. Leave it unset.")
+
     def _source(self, dataset: DataFrame, others: tuple[str, ...] = ()) -> Source:
         """`others` are columns that are read for a part of their own."""
+        self._refuse_unused(self._unused())
         source = Source.of(dataset, replace(self._roles(), others=others))
-        source.schema.check_unused(
-            self._outputs() | label_output(self, source.schema, source.encoding)
-        )
+        source.schema.check_unused(self._outputs())
         if source.encoding.absorbed and not self._absorbs:
             raise ValueError(
                 "Only NormalEquationRegression absorbs a factor after |. Here, add it as a term: "
@@ -71,14 +85,17 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
         if source.categories:  # whose rows are short, beside the matrix that they add to
             limits = replace(limits, block_bytes=max(limits.block_bytes, MAX_BLOCK_BYTES // 4))
         layout, storage = (
-            source.layout(limits, family.label_rules, folds),
+            source.layout(limits, family, folds),
             self.getIntermediateStorageLevel(),
         )
         with opened(type(self).__name__, source, layout, storage, self._arranged(source)) as data:
             if source.categories or source.encoding.is_formula:
-                levels = data.find_levels() if source.needs_a_look else []
-                data.encode(source.fitted(data.passes.audit, levels))
-                faults.check_ids(data.encoding, data.passes.audit, source)
+                if source.needs_a_look:
+                    data.find_levels()
+                data.encode(source.fitted(data.passes.audit, data.levels))
+                faults.check_ids(data.encoding, data.passes.audit.used, source)
+                label = label_output(self, source.schema, data.encoding)
+                source.schema.check_unused(self._outputs() | label)
                 check_width(data.encoding.width, limits)
             yield data
 

@@ -6,11 +6,11 @@ from typing import Any
 from ..design.roles import Roles
 from ..numerics.families import exponential
 from ..numerics.families.family import Family
-from ..numerics.families.links import LINKS, Power
+from ..numerics.families.links import LINKS, LOG_SHARE, Link, Power
 from .checks import accessors, one_of, param, real, text
 from .params import CommonParams
 
-COUNT_LINKS, SHARE_LINKS = ("log", "identity", "sqrt"), ("logit", "probit", "cloglog")
+COUNT_LINKS, SHARE_LINKS = ("log", "identity", "sqrt"), ("logit", "probit", "cloglog", "log")
 # Each family's links, its default first.
 FAMILIES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "gaussian": (exponential.Gaussian, ("identity", "log", "inverse")),
@@ -24,6 +24,11 @@ FAMILIES: dict[str, tuple[Any, tuple[str, ...]]] = {
 }
 
 
+def link_named(name: str, family: type[Family]) -> Link:
+    is_share = issubclass(family, exponential.Binomial)
+    return LOG_SHARE if is_share and name == "log" else LINKS[name]
+
+
 def variance_power(name: str, value: Any) -> float:
     if 0 < real(0)(name, value) < 1:
         raise ValueError(f"{name} must be 0, or at least 1, not {value!r}.")
@@ -33,7 +38,9 @@ def variance_power(name: str, value: Any) -> float:
 class FamilyParams(CommonParams):
     family = param("family", one_of(*FAMILIES), f"the label's distribution: {', '.join(FAMILIES)}.")
     link = param("link", one_of(*LINKS), f"{', '.join(LINKS)}. Unset, the family's usual one.")
-    variancePower = param("variancePower", variance_power, "Tweedie's: 0, or at least 1.")
+    variancePower = param(
+        "variancePower", variance_power, "Tweedie's, which needs it: 0, or at least 1."
+    )
     linkPower = param(
         "linkPower", real(-1e3), "Tweedie's, with 0 for log. Unset, 1 - variancePower."
     )
@@ -54,9 +61,9 @@ class FamilyParams(CommonParams):
         self._setDefault(family="gaussian", variancePower=0.0, solver="irls")
 
     def _roles(self) -> Roles:
-        return replace(
-            super()._roles(), takes_text_label=self.getFamily() in ("binomial", "quasibinomial")
-        )
+        is_binomial = self.getFamily() in ("binomial", "quasibinomial")
+        takes_trials = is_binomial and self.getWeightType() != "frequency"
+        return replace(super()._roles(), takes_text_label=is_binomial, takes_trials=takes_trials)
 
     def _outputs(self) -> dict[str, str]:
         return self._named(self.linkPredictionCol) | super()._outputs()
@@ -75,11 +82,7 @@ class FamilyParams(CommonParams):
                 raise ValueError("link and linkPower disagree. Set only one of them.")
             usual = Power(1 - self.getVariancePower() if power is None else power)
             return exponential.Tweedie(LINKS.get(link, usual), self.getVariancePower())  # type: ignore[arg-type]
-        if power is not None or self.getVariancePower():
-            raise ValueError(
-                'variancePower and linkPower need family="tweedie". Set it, or unset them.'
-            )
-        family: Family = kind(LINKS[link or links[0]])
+        family: Family = kind(link_named(link or links[0], kind))
         if isinstance(family, exponential.NegativeBinomial):
             theta = self._optional(self.theta)
             return replace(family, theta=theta or 1.0, is_theta_estimated=theta is None)

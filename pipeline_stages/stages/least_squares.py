@@ -1,6 +1,6 @@
 """Least squares from sums that have a column for every level: first fits, and updates."""
 
-from collections import Counter
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +9,17 @@ from pyspark.sql import DataFrame
 from ..design.encoding import Encoding
 from ..design.roles import Roles
 from ..engine.passes.training_data import TrainingData, opened
+from ..engine.read import faults
 from ..engine.read.batches import MAX_BLOCK_BYTES, check_width
 from ..engine.read.columns import Schema
 from ..engine.read.layout import Limits
+from ..engine.read.levels import LevelTally
 from ..engine.read.source import Source, check_batch
 from ..numerics.fit import Settings
 from ..numerics.inference.covariance import CLASSICAL
 from ..numerics.linalg.moments import MAX_FEATURES, Moments
 from ..numerics.solvers.least_squares import fit_from_sums
+from ..reporting import advice
 from .record import Record
 
 MOST_SUMS = MAX_FEATURES * 11 // 10  # columns, with the reference levels'
@@ -44,7 +47,12 @@ def own_sums(sums: Moments, encoding: Encoding) -> Moments:
 
 
 def updated(
-    record: Record, df: DataFrame, encoding: Encoding, roles: Roles, settings: Settings
+    record: Record,
+    df: DataFrame,
+    encoding: Encoding,
+    roles: Roles,
+    settings: Settings,
+    storage: str,
 ) -> Record:
     """The record of a fit of the old rows and `df`.
 
@@ -58,13 +66,15 @@ def updated(
     schema.check_as_fitted(encoding.response, "labelCol")
     source = Source(df, schema, roles, encoding).checked()
     limits = Limits(MAX_FEATURES, REFIT, MAX_BLOCK_BYTES // 4)
-    with opened("update", source, source.layout(limits, (), 0), "DISK_ONLY") as data:
-        levels = data.find_levels() if source.categories else []
-        for variable, weights in zip(source.categories.values(), levels, strict=True):
-            weights |= Counter(weights) + Counter(
-                dict(zip(variable.levels, variable.shares * old.weight, strict=True))
-            )
-        grown = source.with_levels(levels)
+    layout = source.layout(limits)
+    with opened("update", source, layout, storage) as data:
+        if source.categories:
+            data.find_levels()
+            data.levels = LevelTally.of_model(encoding, old.weight, layout).merge(data.levels)
+        grown, rows = source.with_levels(data.levels), data.passes.audit.used
+        faults.check_ids(grown, old.rows + rows, source)
+        for message in advice.new_levels(encoding, grown, rows):
+            warnings.warn(message, advice.FitWarning, stacklevel=3)
         check_width(grown.width, limits)
         data.encode(grown.in_full())
         new = data.reduce(Moments.of, Moments.merge)

@@ -13,13 +13,14 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from ..design import expressions
-from ..design.encoding import Encoding
+from ..design.predictor import Predictor
 from ..engine.read.columns import Schema
-from ..engine.scoring.evaluation import Scored, response_sql
-from ..engine.scoring.margins import Predictor, Reading, add_margin
+from ..engine.scoring.evaluation import Scored
+from ..engine.scoring.margins import Reading, add_margin
 from ..engine.scoring.matching import matched
-from ..engine.scoring.one_row import margins_of_row, margins_of_vector
+from ..engine.scoring.one_row import margins_of_row, margins_of_vector, within_range
 from ..engine.scoring.outputs import mean_sql
+from ..engine.scoring.response import response_sql, skip_unanswered
 from ..numerics.linalg.matrices import Array
 from ..reporting import row_columns
 from ..reporting.advice import FitWarning, concerns
@@ -28,24 +29,13 @@ from ..reporting.marginal_effects import marginal_effects
 from ..saving import schema as saved
 from ..saving.sql import prediction_sql
 from ..saving.stages import Persistent
-from .params import CommonParams, IntervalParams, PenaltyParams
+from .label import label_output, warn_of_another_label
+from .params import IntervalParams, PenaltyParams, StorageParams
 from .record import Record
 
 type Features = Vector | Array | list[float] | Mapping[str, Any] | Row
 # By param, a column and any ML attributes.
 type Outputs = dict[str, tuple[Column, dict[str, Any] | None]]
-
-
-def label_output(stage: CommonParams, schema: Schema, encoding: Encoding) -> dict[str, str]:
-    """Beside a formula `labelCol` is an output, if the frame has the response under another
-    name."""
-    name, response = stage.getLabelCol(), encoding.response.expression
-    if not (
-        encoding.is_formula and name and all(own in schema for own in expressions.columns(response))
-    ):
-        return {}
-    is_itself = response[0] == expressions.COLUMN and schema.is_same(response[1], name)
-    return {} if is_itself else {"labelCol": name}
 
 
 def named_outputs(outputs: Outputs, names: dict[str, str]) -> list[Column]:
@@ -57,7 +47,7 @@ def named_outputs(outputs: Outputs, names: dict[str, str]) -> list[Column]:
     ]
 
 
-class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
+class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persistent):
     """A fitted model. An estimator's `fit` makes one, and so does `load`."""
 
     def __init__(self, record: Record) -> None:
@@ -91,7 +81,10 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
         """Over these rows, each variable's average slope, or each level's average change from the
         reference, with errors by the delta method. It takes one pass."""
         predictor = self._predictor(Schema(dataset))
-        return marginal_effects(dataset, self._record, predictor, self._frequency_column())
+        counts_rows = self._settings().frequencies or predictor.fit.family.has_trials
+        weight = self._roles().weight if counts_rows else None
+        storage = self.getIntermediateStorageLevel()
+        return marginal_effects(dataset, self._record, predictor, weight, storage)
 
     def influence(self, dataset: DataFrame) -> DataFrame:
         """The rows of the fit with their `leverage`, `studentizedResidual` and `cooksDistance`."""
@@ -99,7 +92,6 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
         return row_columns.influence(
             dataset,
             schema,
-            self._record,
             self._predictor(schema),
             self._roles().weight,
             self._settings().frequencies,
@@ -123,23 +115,31 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
         self._summary = self._summarise(self._evaluation(dataset))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        schema, response = Schema(dataset), self._record.encoding.response
-        names = self._outputs() | label_output(self, schema, self._record.encoding)
-        schema.check_unused(names)
+        return self._scored(dataset, needs_label=self.getHandleInvalid() == "skip")
+
+    def _scored(self, dataset: DataFrame, needs_label: bool = False) -> DataFrame:
+        schema = Schema(dataset)
         predictor = self._predictor(schema)
-        others = [*predictor.offsets, *[response.expression] * ("labelCol" in names)]
-        reading = Reading(dataset, schema, predictor.variables, others)
-        margin = add_margin(reading, predictor)
-        outputs = self._output_columns(margin)
-        if "labelCol" in names:
-            schema.check_as_fitted(response, "formula")
-            attributes = (
-                {"type": "nominal", "vals": response.level_names} if response.levels else {}
-            )
-            outputs["labelCol"] = F.expr(response_sql(reading.layers, response)), attributes
+        response = predictor.encoding.response
+        names = self._outputs() | label_output(self, schema, predictor.encoding)
+        schema.check_unused(names)
+        warn_of_another_label(self, schema, predictor.encoding)
+        needs_label = needs_label and schema.holds(response)
+        reads_label = needs_label or "labelCol" in names
+        reading = Reading(dataset, schema, predictor, [response.expression] * reads_label)
+
+        outputs: Outputs = {}
+        if reads_label:  # a new class is one more, which evaluators count as never predicted
+            label = response_sql(reading.layers, response, "null" if needs_label else "more")
+            attributes = {"type": "nominal", "vals": response.level_names}
+            outputs["labelCol"] = F.expr(label), attributes if response.levels else {}
+        if needs_label:
+            skip_unanswered(reading.layers, label)
+        margin = add_margin(reading)
+        outputs |= self._output_columns(margin)
         if names.keys() & {"lowerCol", "upperCol"}:
             options = self.getIntervalLevel(), self.getIntervalType()
-            lower, upper = row_columns.interval(reading, self._record, predictor, margin, *options)
+            lower, upper = row_columns.interval(reading, margin, *options)
             outputs |= {"lowerCol": (F.expr(lower), {}), "upperCol": (F.expr(upper), {})}
         return reading.layers.finish(named_outputs(outputs, names))
 
@@ -158,18 +158,13 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
             )
         for own in offsets if schema else ():
             schema.check(own, "offsetCol" if offset else "formula")  # type: ignore[union-attr]
-        effects = fit.absorbed.effects if fit.absorbed else None
-        policies = self.getHandleInvalid(), self.getUnseenLevels()
-        return Predictor(encoding, fit.coefficients, offsets, effects, *policies)
-
-    def _frequency_column(self) -> str | None:
-        return self._roles().weight if self._settings().frequencies else None
+        return Predictor(encoding, fit, offsets, self.getHandleInvalid(), self.getUnseenLevels())
 
     def _margins(self, value: Features) -> Array:
         """The linear predictors of one row, or of one vector, which has no offset."""
         if isinstance(value, Row | Mapping):
             return margins_of_row(
-                self._predictor(), value.asDict() if isinstance(value, Row) else value
+                self._predictor(), value.asDict(recursive=True) if isinstance(value, Row) else value
             )
         if self._record.fit.absorbed:
             raise TypeError("A model with absorbed effects predicts from a dict or a Row.")
@@ -184,13 +179,13 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, Persistent):
                 model._set(**{own.name: f"{own.name}_{self.uid}"})  # the metrics need it
         if skip := self.getHandleInvalid() != "error":
             model.setHandleInvalid("skip")
-        outputs, rows = [*model._outputs().values()], None
-        if encoding.is_formula and self.getLabelCol() not in expressions.columns(
-            encoding.response.expression
-        ):
-            outputs.append(self.getLabelCol())
+        rows = None
         if dataset is not None:
-            rows = Scored(model.transform, model._predictor, dataset, tuple(outputs), weight, skip)
+            if self.getLabelCol() in Schema(dataset) and encoding.is_formula:
+                model.setLabelCol("")
+            options = weight, skip, self.getIntermediateStorageLevel()
+            outputs = tuple(model._outputs().values())
+            rows = Scored(model._scored, model._predictor, dataset, outputs, *options)
         columns = self.getFeaturesCol(), self.getLabelCol(), model.getPredictionCol(), weight
         return Evaluation(
             *columns, model._outputs().get("probabilityCol"), self._settings().frequencies, rows
@@ -240,7 +235,8 @@ class RegressionModel[S](BaseModel[S]):
 
     def predict(self, value: Features) -> float:
         """The prediction for one row, as a dict or a Row, or for one vector of features."""
-        return float(self._record.fit.family.link.prediction(self._margins(value))[0])
+        margins = within_range(self._predictor(), self._margins(value))
+        return float(self._record.fit.family.link.prediction(margins)[0])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}: uid={self.uid}, numFeatures={self.numFeatures}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..design.encoding import Encoding
 from ..numerics.fit import Fit
@@ -25,3 +26,6 @@ class Record:
 
     def loaded_sums(self) -> Moments | None:
         return self.sums() if callable(self.sums) else self.sums
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"sums": self.loaded_sums()}

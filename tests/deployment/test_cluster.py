@@ -18,7 +18,7 @@ from support import ROOT
 pytestmark = pytest.mark.deployment
 
 START = """
-import logging, os, signal
+import logging, os, shutil, signal
 import numpy as np
 from pyspark.sql import SparkSession, functions as F
 import pipeline_stages as ps
@@ -56,12 +56,14 @@ grouped = ps.GroupedEstimator(estimator=ps.NormalEquationRegression(**params), g
 assert grouped.setLowerCol("low").fit(df).transform(df).where("low < prediction").count() == 600_000
 """
 
-KILL = """
+FIND_EXECUTOR = """
 def executor_pid(batches):
     import pyarrow
     daemon = open(f"/proc/{os.getppid()}/stat").read()
     yield pyarrow.record_batch([[int(daemon.rsplit(")")[-1].split()[1])]], ["pid"])
+"""
 
+KILL = """
 class KillAfterPass(logging.Handler):
     def emit(self, record):
         if record.args[1] == number:
@@ -103,6 +105,27 @@ for stage, at, driver_bytes in (
     tables = [model.summary.coefficientTable.iloc[:, :2] for model in (hit, calm)]
     np.testing.assert_allclose(*tables, rtol=1e-12)
     assert not spark.sparkContext._jsc.getPersistentRDDs()
+"""
+
+GROUPS = """
+def executors():
+    pids = set()
+    while len(pids) < 2:
+        found = spark.range(0, 8, 1, 8).mapInArrow(executor_pid, "pid long")
+        pids = {row.pid for row in found.collect()}
+    return list(pids)
+
+stage = ps.GroupedEstimator(estimator=ps.NormalEquationRegression(**params), groupCols=["firm"])
+for small_bytes, losses in (2**24, 2), (0, 1):
+    ps.engine.groups.lasting.SMALL_BYTES, victims = small_bytes, executors()[:losses]
+    model = stage.fit(df)
+    model.write().overwrite().save("model")
+    models = model, ps.GroupedModel.load("model")
+    expected = sorted(model.coefficientTable.collect())
+    shutil.rmtree("model")
+    for victim in victims:
+        os.kill(victim, signal.SIGKILL)
+    print(all(sorted(own.coefficientTable.collect()) == expected for own in models))
 """
 
 ENCRYPTED = """
@@ -162,7 +185,12 @@ def test_a_dependency_that_executors_lack_is_named(run, tmp_path, module):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the executor through /proc")
 def test_losing_an_executor_in_any_kind_of_pass_gives_the_same_fit(run, tmp_path):
-    assert on_cluster(run, tmp_path, KILL).count("killed") == 2
+    assert on_cluster(run, tmp_path, FIND_EXECUTOR + KILL).count("killed") == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the executor through /proc")
+def test_a_grouped_model_outlasts_its_executors_and_its_folder(run, tmp_path):
+    assert on_cluster(run, tmp_path, FIND_EXECUTOR + GROUPS).split() == ["True", "True"]
 
 
 @pytest.mark.parametrize("encrypted", ["true", "false"])

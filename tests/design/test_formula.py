@@ -1,5 +1,7 @@
 """From a formula's text to its columns, with no Spark."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import patsy
@@ -67,6 +69,44 @@ def test_the_columns_are_those_of_r(text, names):
     assert encoded(f"y ~ {text}", rows_of(0))[0].names()[1:] == names.split()
 
 
+def test_terms_their_order_and_the_intercept_are_those_of_r():
+    _, *lines = Path(__file__).with_name("r_terms.tsv").read_text().splitlines()
+    for side, intercept, labels in (line.split("\t") for line in lines):
+        own = parsed(f"y ~ {side}")
+        names = [":".join(own.factors[at].name for at in term) for term in own.terms]
+        assert (names, own.intercept) == (labels.split(), intercept == "1"), side
+    assert len(lines) > 500
+
+
+@pytest.mark.parametrize(
+    ("side", "message"),
+    [
+        ("x + (1 | a)", "C\\(g\\), or absorb it"),
+        ("(1 + x | a)", "Random effects"),
+        ("x - offset(z)", "offset\\(-x\\)"),
+        ("x:offset(z)", "as a term alone"),
+        *(
+            (f"({' + '.join(f'v{at}' for at in range(26))}){power}", "too many")
+            for power in ("^6", "^(6)", "**26")
+        ),
+        (" * ".join(f"v{at}" for at in range(40)), "too many"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_quickly_with_the_way_out(side, message):
+    with pytest.raises(ValueError, match=message):
+        parsed(f"y ~ {side}")
+
+
+@pytest.mark.parametrize("layer", ["sqrt({})", "log({})", "(1 / {})", "({} > 1)", "log1p({})"])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_an_expressions_sql_holds_its_column_once_however_deep(layer, is_guarded):
+    writer, text = expressions.SqlWriter(), "x"
+    writer.name, writer.is_guarded = lambda name: f"`{name}`", is_guarded
+    for _ in range(30):
+        text = layer.format(text)
+    assert writer.value(expressions.parse(text)[1]).count("`x`") == 1
+
+
 @given(
     seed=st.integers(0, 99),
     terms=st.lists(
@@ -109,7 +149,7 @@ def test_expressions_have_rs_precedence_and_their_derivative(text, value, slope)
         "{x}",
         "x[0]",
         "2 * x:",
-        "(.)^99",
+        "(.)^x",
     ],
 )
 def test_python_is_never_run(text):

@@ -147,15 +147,23 @@ def task_on_ten_partitions(way, keeping):
     return task.read_source(batches, Layout(1), keeping), batches
 
 
-def test_stored_rows_go_to_spark_only_after_the_input_has_ended(monkeypatch, tmp_path):
+@pytest.mark.parametrize("on_disk", [True, False])
+def test_stored_rows_go_to_spark_only_after_the_input_has_ended(monkeypatch, tmp_path, on_disk):
     monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
-    keeping = Keeping(0, checksum=True, cache=True, may_spool=True)
+    keeping = Keeping(0, checksum=True, cache=True, on_disk=on_disk)
     output, unread = task_on_ten_partitions(WayBack(), keeping)
     first = next(output)
     assert not list(unread) and not list(tmp_path.iterdir())
     *copy, outcomes = streams.unpickled(streams.batch_bytes([first, *output]))
     assert [stored.unpack(fields).partition for fields, _ in copy] == list(range(10))
     assert sum(outcome.value for outcome in outcomes) == 50
+
+
+def test_what_waits_in_a_file_is_encrypted(monkeypatch, tmp_path):
+    monkeypatch.setattr(streams.tempfile, "TemporaryFile", lambda dir: open(tmp_path / "f", "w+b"))  # noqa: SIM115
+    sent = list(streams.to_batches(b"secret" * 999, streams.STORED))
+    assert list(streams.spooled(iter(sent), on_disk=True)) == sent
+    assert b"secret" not in (tmp_path / "f").read_bytes()
 
 
 def test_a_task_that_withholds_its_value_leaves_no_input_unread():

@@ -14,7 +14,7 @@ from pipeline_stages import (
     NormalEquationRegression,
 )
 from pipeline_stages.design.labels import Label, check_same_features
-from pipeline_stages.engine.scoring import layers, margins, pieces
+from pipeline_stages.engine.scoring import kernels, layers, margins, pieces
 from pipeline_stages.engine.scoring import vectors as vectors_module
 
 pytestmark = pytest.mark.contract
@@ -175,6 +175,14 @@ def test_names_that_conflict_with_the_fits_are_refused_and_new_ones_are_not(spar
     with pytest.raises(ValueError, match="'airline_DL' here"):
         check_same_features({0: "carrier_UA"}, {0: Label("airline_DL", is_level=True)})
     check_same_features({0: "carrier_UA"}, {0: Label("airline_UA", is_level=True)})
+
+
+def test_a_large_root_travels_as_a_triangle_of_the_same_covariance(monkeypatch):
+    monkeypatch.setattr(kernels, "LARGE_ROOT", 0)
+    root = np.random.default_rng(0).normal(size=(9, 8))
+    packed = kernels.PackedRoot.of(root)
+    assert len(packed.values) <= 45
+    assert_allclose(packed.matrix @ packed.matrix.T, root @ root.T, atol=1e-12)
 
 
 def test_outputs_carry_mllibs_attributes(spark, classifier):

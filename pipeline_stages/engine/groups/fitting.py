@@ -4,11 +4,10 @@ import functools
 import io
 from dataclasses import replace
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+from pyspark.sql.pandas.types import from_arrow_type
 
 from ...design.encoding import Encoding
 from ...numerics.linalg.moments import MAX_FEATURES
@@ -20,7 +19,7 @@ from ..read.audit import Audit, with_widths
 from ..read.layout import Limits
 from ..read.source import Source
 from ..session import may_write_files
-from . import results
+from . import lasting, results
 from .solver import GroupSolver
 from .task import GROUP, GroupTask
 
@@ -37,7 +36,7 @@ def fit_groups(source: Source, own: GroupSolver, storage: str) -> tuple[DataFram
     """
     spark, aliases = (
         source.df.sparkSession,
-        [source.names.alias(name) for name in source.roles.others],
+        [source.names.name(name) for name in source.roles.others],
     )
     kinds = [source.schema.field(name, "groupCols").dataType for name in source.roles.others]
     names = group_names(len(aliases))
@@ -45,16 +44,14 @@ def fit_groups(source: Source, own: GroupSolver, storage: str) -> tuple[DataFram
     others = [GROUP, *map(" AS ".join, zip(aliases, names, strict=True))]
     frame = source.packed(rows.sortWithinPartitions(GROUP), "0", others)
 
-    layout = source.layout(Limits(MAX_FEATURES, "Use fewer features."), own.family.label_rules, 0)
+    layout = source.layout(Limits(MAX_FEATURES, "Use fewer features."), own.family)
     encoding = source.labelled(source.encoding).with_contrasts(
         source.roles.keeps_every_level, source.references
     )
-    types: list[pa.DataType] = [to_arrow_type(kind) for kind in kinds]
     contrasts = source.references, source.roles.keeps_every_level
     run = GroupTask(
         replace(layout, keys=(*layout.keys, GROUP)),
         names,
-        types,
         encoding,
         *contrasts,
         own,
@@ -67,13 +64,12 @@ def fit_groups(source: Source, own: GroupSolver, storage: str) -> tuple[DataFram
     schema = T.StructType(
         [T.StructField(*pair) for pair in [*fields, (results.AUDIT, T.BinaryType())]]
     )
-    fitted = frame.mapInArrow(shipped(run), schema).localCheckpoint()
+    fitted = lasting.checkpointed(frame.mapInArrow(shipped(run), schema))
 
     audits = fitted.where(f"{results.AUDIT} IS NOT NULL").select(results.AUDIT).collect()
     audit = functools.reduce(
         Audit.merge, (pickles.load(io.BytesIO(row[0])) for row in audits), Audit()
     )
     faults.check(audit, source, layout)
-    return fitted.where(f"{results.AUDIT} IS NULL").drop(results.AUDIT), with_widths(
-        encoding, audit
-    )
+    fitted = fitted.where(f"{results.AUDIT} IS NULL").drop(results.AUDIT)
+    return lasting.on_the_driver_if_small(fitted), with_widths(encoding, audit)

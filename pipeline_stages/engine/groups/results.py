@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...design.encoding import Encoding
+from ...design.level_effects import effects_table
 from ...numerics.families.classes import Classes
 from ...numerics.families.exponential import NegativeBinomial
 from ...numerics.families.family import Family
@@ -39,6 +40,7 @@ FIELDS = {
     "predictors": pa.int32(),
     "starts": INTEGERS,
     "effects": DOUBLES,
+    "emptyCells": INTEGERS,  # the places in a block of combinations of levels that had no rows
     "testDf": pa.float64(),
     # The rest, for `modelFor`.
     "numbers": pa.list_(DOUBLES),
@@ -62,7 +64,12 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
         if covariance and has_root
         else fit.coefficients
     )
-    starts, effects = _effects(encoding, scored)
+    starts, effects = _effects(encoding, scored, fills=not fit.penalised)
+    empty_cells = [
+        start + np.flatnonzero(encoding.is_empty(encoding.categories_of(term)))
+        for term, start in zip(encoding.terms, starts, strict=False)
+        if encoding.categories_of(term) in encoding.empty_cells
+    ]
     categories = encoding.categories().values()
     roots = (
         (
@@ -87,6 +94,7 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
         "passes": group.passes,
         "theta": fit.family.theta if isinstance(fit.family, NegativeBinomial) else None,
         "shares": [variable.shares.tolist() for variable in categories],
+        "emptyCells": [[crossing, at.tolist()] for crossing, at in encoding.empty_cells.items()],
         "covariance": covariance and [covariance.kind, covariance.clusters, covariance.repaired],
     }
     return row | {
@@ -101,10 +109,16 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
         "predictors": len(fit.coefficients),
         "starts": starts,
         "effects": effects,
+        "emptyCells": np.concatenate([np.zeros(0, int), *empty_cells]).astype(np.int32),
         "testDf": float(df),
         "numbers": [np.ravel(values).astype(float) for values in numbers],
         "details": json.dumps(details),
     }
+
+
+def value_count(row: Mapping[str, Any]) -> int:
+    """Of the arrays in a row of results, which hold nearly all its bytes."""
+    return sum(map(len, [row.get("effects", ()), *row.get("numbers", ())]))
 
 
 def batch_of(rows: Sequence[Mapping[str, Any]]) -> list[pa.Array]:
@@ -124,6 +138,8 @@ def fit_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> tuple[
             for (use, v), levels, shares in own
         }
     )
+    empty_cells = {tuple(crossing): np.array(at) for crossing, at in details.get("emptyCells", [])}
+    encoding = replace(encoding, empty_cells=empty_cells)
     if isinstance(family, Classes):
         family = Classes(tuple(row["classes"]), row["predictors"] > 1, row["predictors"] == 1)
     if isinstance(family, NegativeBinomial):
@@ -165,7 +181,7 @@ def fit_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> tuple[
     return fit, encoding, details["passes"]
 
 
-def _effects(encoding: Encoding, rows: Array) -> tuple[list[int], Array]:
+def _effects(encoding: Encoding, rows: Array, fills: bool) -> tuple[list[int], Array]:
     """Where each term starts and the last one ends, and the blocks for (k, 1 + p) `rows`."""
     if not encoding.has_categories:
         return [1 + start for start in encoding.bounds], rows.ravel()
@@ -175,6 +191,6 @@ def _effects(encoding: Encoding, rows: Array) -> tuple[list[int], Array]:
         tables.append(
             slopes
             if encoding.is_list(term)
-            else encoding.effects(term, slopes).reshape(-1, len(rows)).T
+            else effects_table(encoding, term, slopes, fills).reshape(-1, len(rows)).T
         )
     return np.cumsum([table.shape[1] for table in tables]).tolist(), np.hstack(tables).ravel()

@@ -6,7 +6,7 @@ import itertools
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,16 @@ from ..passes import pickles, stored, streams
 from ..read.audit import Audit, with_widths
 from ..read.batches import read_blocks
 from ..read.layout import Layout
-from ..read.levels import Encoder, LevelWeights, RawBlock
+from ..read.levels import Encoder, LevelTally, RawBlock, TooManyLevels
 from . import results
 from .solver import REFUSED, TOO_FEW, GroupFit, GroupSolver
 
 GROUP = "group_key"
 HELD_VALUES = 2**22  # of one group. Its further blocks go to files, if that is allowed.
-RESULTS_AT_ONCE = 512
+# Results leave in batches of at most so many groups, and of about so many numbers.
+BATCH_GROUPS, BATCH_VALUES = 512, 2**19
+
+type Result = tuple[pa.RecordBatch, dict[str, Any]]  # a group's values, and its row of results
 
 
 @dataclass
@@ -37,11 +40,30 @@ class Arrival:
     rows: int
 
 
+@dataclass
+class Held:
+    """A group's usable rows: functions that load its blocks, and its levels."""
+
+    loaders: list[Callable[[], RawBlock]] = field(default_factory=list)
+    rows: int = 0
+    levels: LevelTally | None = None  # also once some category has had too many
+    too_many: int = 0  # that category's position
+
+    def add_levels(self, block: RawBlock, layout: Layout) -> None:
+        is_refused, self.rows = self.rows and self.levels is None, self.rows + len(block.y)
+        if is_refused:
+            return
+        try:
+            levels = LevelTally.of(block, layout)
+            self.levels = self.levels.merge(levels) if self.levels else levels
+        except TooManyLevels as error:
+            self.levels, self.too_many = None, error.position
+
+
 @dataclass(frozen=True)
 class GroupTask:
     layout: Layout
     group_columns: list[str]
-    group_types: list[pa.DataType]
     encoding: Encoding  # as declared
     references: Mapping[str, Any]
     keeps_every_level: bool
@@ -49,21 +71,20 @@ class GroupTask:
     may_spill: bool
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        rows = self._results(batches)
-        return streams.spooled(rows) if self.may_spill else rows
+        return streams.spooled(self._results(batches), on_disk=True)
 
     def _results(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if (first := next(batches, None)) is None:
+            return
         audit, arrivals = Audit(), deque[Arrival]()
-        fitted = self._fitted(self._noting(batches, arrivals), arrivals, audit)
+        nulls = [pa.nulls(1, first.schema.field(name).type) for name in self.group_columns]
+        noted = self._noting(itertools.chain([first], batches), arrivals)
         try:
-            for some in itertools.batched(fitted, RESULTS_AT_ONCE, strict=False):
-                values = pa.Table.from_batches([own for own, _ in some]).combine_chunks()
-                yield self._batch(
-                    [column.chunk(0) for column in values.columns], [row for _, row in some], None
-                )
+            for some in _in_batches(self._fitted(noted, arrivals, audit)):
+                values = pa.concat_batches([values for values, _ in some])
+                yield self._batch(values.columns, [row for _, row in some], None)
         except DataError as error:
             audit.refusal = str(error)
-        nulls = [pa.nulls(1, kind) for kind in self.group_types]
         yield self._batch(nulls, [{}], pickles.dumps(audit))
 
     def _batch(
@@ -86,10 +107,8 @@ class GroupTask:
 
     def _fitted(
         self, batches: Iterator[pa.RecordBatch], arrivals: deque[Arrival], audit: Audit
-    ) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
-        """Each group's values and its row of results."""
-
-        def without_rows(until: int | None) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
+    ) -> Iterator[Result]:
+        def without_rows(until: int | None) -> Iterator[Result]:
             while arrivals and arrivals[0].key != until:
                 arrival = arrivals.popleft()
                 yield arrival.values, results.row_of(GroupFit(TOO_FEW), 0, arrival.rows)
@@ -99,45 +118,58 @@ class GroupTask:
         shared: list[tuple[Encoding, Encoder]] = []  # by all groups, if there are no categories
         for key, own in itertools.groupby(pieces, lambda piece: piece.keys[GROUP][0]):
             yield from without_rows(until=key)
-            with self._held(own) as (loaders, levels, used):
+            with self._held(own) as held:
                 try:
-                    encoding, encode = shared[0] if shared else self._encoded(levels, audit)
-                    shared += [(encoding, encode)] if not (levels or shared) else []
-                    group = self.solver(loaders, encoding, encode)
-                except ValueError as error:  # the group lacks a reference level that was asked for
+                    encoding, encode = shared[0] if shared else self._encoded(held, audit)
+                    shared += [(encoding, encode)] if not (encoding.categories() or shared) else []
+                    group = self.solver(held.loaders, encoding, encode)
+                except ValueError as error:  # too many levels, or none that is the reference
                     group = GroupFit(REFUSED, str(error))
             arrival = arrivals.popleft()
-            yield arrival.values, results.row_of(group, used, arrival.rows - used)
+            yield arrival.values, results.row_of(group, held.rows, arrival.rows - held.rows)
         yield from without_rows(until=None)
 
-    def _encoded(self, levels: list[LevelWeights], audit: Audit) -> tuple[Encoding, Encoder]:
-        weights = [tally.by_name() for tally in levels]
-        encoding = with_widths(self.encoding, audit).with_levels(
-            weights, self.references, self.keeps_every_level
-        )
+    def _encoded(self, held: Held, audit: Audit) -> tuple[Encoding, Encoder]:
+        try:
+            if held.levels is None:
+                raise TooManyLevels(held.too_many)
+            declared = with_widths(self.encoding, audit)
+            encoding = held.levels.applied_to(declared, self.references, self.keeps_every_level)
+        except TooManyLevels as error:
+            name = [*self.encoding.categories().values()][error.position].name
+            most = self.layout.most_levels[error.position]
+            raise DataError(f"{name!r} has more than {most:,} levels.") from None
         return encoding, Encoder.of(encoding)
 
     @contextlib.contextmanager
-    def _held(
-        self, pieces: Iterable[RawBlock]
-    ) -> Iterator[tuple[list[Callable[[], RawBlock]], list[LevelWeights], int]]:
-        """A group's blocks as functions that load them, its levels, and how many rows it has."""
-        loaders: list[Callable[[], RawBlock]] = []
-        levels: list[LevelWeights] = []
-        rows = values = 0
+    def _held(self, pieces: Iterable[RawBlock]) -> Iterator[Held]:
+        held, values, folder = Held(), 0, ""
         with contextlib.ExitStack() as stack:
-            folder = ""
             for piece in pieces:
-                own = LevelWeights.of_block(piece, self.layout.most_levels)
-                levels = LevelWeights.merge_all(levels, own) if levels else own
-                rows, values = rows + len(piece.y), values + value_count(piece.x) + len(piece.y)
+                held.add_levels(piece, self.layout)
+                if held.levels is None:
+                    continue
+                values += value_count(piece.x) + len(piece.y)
                 if values > HELD_VALUES and self.may_spill:
                     scratch = streams.scratch_folder()
                     folder = folder or stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))
-                    loaders.append(functools.partial(stored.load, stored.save(piece, folder)))
+                    held.loaders.append(functools.partial(stored.load, stored.save(piece, folder)))
                 else:
-                    loaders.append(lambda piece=piece: piece)  # type: ignore[misc]
-            yield loaders, levels, rows
+                    held.loaders.append(lambda piece=piece: piece)  # type: ignore[misc]
+            yield held
+
+
+def _in_batches(fitted: Iterable[Result]) -> Iterator[list[Result]]:
+    batch: list[Result] = []
+    values = 0
+    for result in fitted:
+        batch.append(result)
+        values += results.value_count(result[1])
+        if len(batch) == BATCH_GROUPS or values >= BATCH_VALUES:
+            yield batch
+            batch, values = [], 0
+    if batch:
+        yield batch
 
 
 def _runs(keys: Array) -> Iterator[tuple[int, int]]:

@@ -9,11 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from ...numerics.linalg.matrices import Array, Matrix, Mixed, with_values
-from ..read.levels import Coded, RawBlock
+from ..read.levels import MIXER, Coded, RawBlock
 from . import pickles
 
 ALIGNMENT = 64
-MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def pack(block: RawBlock) -> tuple[Any, ...]:

@@ -175,8 +175,7 @@ class SparkStore(Store):
         )
         if not is_kept or self.level not in LEVELS:
             return self._reading(task, keeping)
-        may_spool = may_write_files(self.frame.sparkSession, self.level)
-        results = self._reading(task, replace(keeping, cache=True, may_spool=may_spool))
+        results = self._reading(task, replace(keeping, cache=True, on_disk="DISK" in self.level))
         # Huge values need the heap for themselves.
         level = "DISK_ONLY" if is_huge and "DISK" in self.level else self.level
         try:

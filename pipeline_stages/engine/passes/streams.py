@@ -7,12 +7,15 @@ short rows, and a batch of them stays small.
 import io
 import itertools
 import os
+import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow.parquet import encryption
 
 from . import pickles
 
@@ -20,6 +23,7 @@ SCHEMA = "position long, data binary"
 STORED = -1  # the position of the stored copy's rows. Results count up from task << 32.
 ROW_BYTES = 1024
 BATCH_BYTES = 2**20
+KEY_BYTES = 32  # for AES-256
 
 
 def to_batches(data: bytes, position: int, row_bytes: int = ROW_BYTES) -> Iterator[pa.RecordBatch]:
@@ -39,20 +43,32 @@ def scratch_folder() -> str | None:
     return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
 
 
-def spooled(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def spooled(batches: Iterator[pa.RecordBatch], on_disk: bool) -> Iterator[pa.RecordBatch]:
     """The same batches, but only once all have been made, and so once a task's input is read.
 
     A worker that sends much while Spark still floods it can fill their connection both ways, and
-    Linux may then leave it stalled for good. The file has no name, so nothing can leave it behind.
+    Linux may then leave it stalled for good. On disk the batches wait in a file that has no name,
+    encrypted by a key that only this call knows.
     """
     if (first := next(batches, None)) is None:
         return
+    batches = itertools.chain([first], batches)
+    if not on_disk:
+        yield from list(batches)
+        return
+    key, schema = secrets.token_bytes(KEY_BYTES), pa.schema({"batch": pa.large_binary()})
+    as_they_are = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     with tempfile.TemporaryFile(dir=scratch_folder()) as file:
-        with pa.ipc.new_stream(file, first.schema) as writer:
-            for batch in itertools.chain([first], batches):
-                writer.write_batch(batch)
-        file.seek(0)
-        yield from pa.ipc.open_stream(file)
+        lock = encryption.create_encryption_properties(key)
+        with pq.ParquetWriter(file, schema, encryption_properties=lock, **as_they_are) as writer:
+            for batch in batches:
+                writer.write_table(pa.table([[memoryview(batch.serialize())]], schema=schema))
+        file.flush()
+        unlock = encryption.create_decryption_properties(key)
+        spool = pq.ParquetFile(file, decryption_properties=unlock)
+        for at in range(spool.num_row_groups):
+            message = spool.read_row_group(at, use_threads=False)["batch"][0].as_buffer()
+            yield pa.ipc.read_record_batch(message, first.schema)
 
 
 def unpickled(pieces: Iterable[Any]) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from ..read import faults
 from ..read.audit import Audit
 from ..read.batches import check_width
 from ..read.layout import Layout
-from ..read.levels import Encoder, LevelWeights, RawBlock
+from ..read.levels import Encoder, LevelTally, RawBlock
 from ..read.source import Source
 from . import arrangement
 from .progress import Progress
@@ -59,7 +59,7 @@ class TrainingData(Rows):
 
     def __init__(self, passes: Passes) -> None:
         self.passes, self.source = passes, passes.source
-        self.levels: list[dict[str, float]] = []
+        self.levels = LevelTally()
         self._encoding: Encoding | None = None
         self._encoder: Encoder | None = None
         self._store: Store | None = None  # if it is not the fit's own
@@ -67,7 +67,7 @@ class TrainingData(Rows):
     @property
     def encoding(self) -> Encoding:
         """It is whole after the first pass."""
-        self._encoding = self._encoding or self.source.fitted(self.passes.audit, [])
+        self._encoding = self._encoding or self.source.fitted(self.passes.audit, self.levels)
         return self._encoding
 
     @property
@@ -79,12 +79,11 @@ class TrainingData(Rows):
         assert self._encoder is not None
         return self._encoder
 
-    def find_levels(self) -> list[dict[str, float]]:
-        """The weights of each category's levels, from a first pass that stores the rows."""
+    def find_levels(self) -> None:
+        """Sets `levels`, by a first pass that stores the rows."""
         self.keep()
-        of = functools.partial(LevelWeights.of_block, limits=self.passes.store.layout.most_levels)
-        self.levels = [tally.by_name() for tally in self.passes.run(of, LevelWeights.merge_all)]
-        return self.levels
+        of = functools.partial(LevelTally.of, layout=self.passes.store.layout)
+        self.levels = self.passes.run(of, LevelTally.merge)
 
     def encode(self, encoding: Encoding) -> None:
         """From now on the rows have the columns of `encoding`."""

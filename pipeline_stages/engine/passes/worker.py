@@ -70,7 +70,7 @@ class Keeping:
     from_width: float
     checksum: bool
     cache: bool = False  # whether they go out as STORED rows
-    may_spool: bool = False  # whether those may wait in a file
+    on_disk: bool = False  # whether those wait in a file, or else in memory, until the input ends
     folder: str | None = None  # where they go to files
     few_bytes: int = 0  # the rows go back with the results, if they take about so little in all
 
@@ -103,7 +103,7 @@ class Task:
         outcomes = ((Outcome(partition), run) for partition, run in partitions(batches))
         runs = ((own, read_blocks(own.partition, run, layout, own.audit)) for own, run in outcomes)
         rows = (batch for pair in self._added(runs) for batch in self._keep(*pair, keeping))
-        yield from streams.spooled(rows) if keeping.may_spool else rows
+        yield from streams.spooled(rows, keeping.on_disk)
         yield from self._result(unread=batches)
 
     def read_stored(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

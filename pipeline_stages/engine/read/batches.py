@@ -105,6 +105,11 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
             audit.faults[fault] += int(where.sum())
 
     roles = {role: parts[0].at(1 + at) for at, role in enumerate(layout.roles)}
+    if layout.has_exposures and {LABEL, OFFSET} <= roles.keys():
+        # A row with no exposure and no count fits any model exactly, so it has no weight.
+        is_idle = np.isneginf(roles[OFFSET]) & (roles[LABEL] == 0)
+        roles[OFFSET] = np.where(is_idle, 0.0, roles[OFFSET])
+        roles[WEIGHT] = np.where(is_idle, 0.0, roles.get(WEIGHT, 1.0))
     for role, values in roles.items():
         missing((faults.MISSING, role), ~np.isfinite(values))
     for name in layout.keys:

@@ -51,6 +51,11 @@ def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
             raise ValueError(f"Column {lists[0]!r} holds vectors, which can only be a term alone.")
     for offset in parsed.offsets:
         schema.check(offset, "formula")
+    if parsed.trials and not roles.takes_trials:
+        raise ValueError(
+            'cbind(successes, failures) needs GeneralizedLinearRegression(family="binomial"), '
+            "or the quasibinomial family, with weightType left unset."
+        )
     intercept = roles.intercept and parsed.intercept
     if not (intercept or variables):
         raise ValueError(f"The formula {text[:60]!r} has no term to fit. Add one, or an intercept.")
@@ -62,6 +67,7 @@ def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
         parsed.offsets,
         _category(schema, parsed.absorbed, "formula") if parsed.absorbed else None,
         is_formula=True,
+        trials=parsed.trials,
     )
 
 

@@ -7,18 +7,16 @@ from pyspark.sql import functions as F
 
 from ...design import expressions
 from ...design.encoding import Encoding
-from ...design.variables import Variable
+from ...design.variables import Variable, is_like_an_id
 from ...numerics.rows import FOLD, DataError, FeatureError, LabelError
 from . import audit as kinds
 from .audit import Audit
-from .layout import LABEL, WEIGHT, Layout
+from .layout import LABEL, OFFSET, WEIGHT, Layout
 from .levels import TOO_MANY_LEVELS
 from .source import Source
 
 SKIP = 'Fill them, or set handleInvalid="skip".'
 MOST_SHOWN = 3
-# Past so many levels, a category in which nearly every row has its own is an id.
-FEW_LEVELS, NEARLY_ALL = 50, 0.99
 
 
 def check(audit: Audit, source: Source, layout: Layout) -> None:
@@ -51,12 +49,12 @@ def refusal(message: str, source: Source, layout: Layout) -> ValueError:
     )
 
 
-def check_ids(encoding: Encoding, audit: Audit, source: Source) -> None:
+def check_ids(encoding: Encoding, rows: int, source: Source) -> None:
     """Weighted rows may be a table with a row for each level, so they are let through."""
-    for variable in encoding.variables if not source.roles.weight else ():
-        if len(variable.levels) > max(FEW_LEVELS, NEARLY_ALL * audit.used):
+    for variable in encoding.variables if WEIGHT not in source.numbers else ():
+        if is_like_an_id(len(variable.levels), rows):
             raise ValueError(
-                f"{subject(variable)} has {len(variable.levels):,} levels in {audit.used:,} rows, "
+                f"{subject(variable)} has {len(variable.levels):,} levels in {rows:,} rows, "
                 "like an id. Leave it out or, if it holds numbers, cast it to double."
             )
 
@@ -83,14 +81,15 @@ def _problems(audit: Audit, source: Source, layout: Layout) -> Iterator[str]:
             yield f"No rows are left: all {audit.rows:,} have a null, NaN or infinity. Fill them."
         else:
             rows = audit.rows - audit.skipped
-            yield (
-                f"{_role(source, WEIGHT)} is zero in all {rows:,} rows. "
-                "Give some a positive weight."
-            )
+            weight = _role(source, WEIGHT) if WEIGHT in source.numbers else "The exposure"
+            yield f"{weight} is zero in all {rows:,} rows. Give some a positive weight."
 
 
 def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout) -> str:
     match fault:
+        case kinds.MISSING, role if role == OFFSET and layout.has_exposures:
+            rule = "Only a row whose label is zero may have no exposure."
+            return f"{_role(source, role)} is null, NaN or infinite {rows}. {rule} {SKIP}"
         case kinds.MISSING, role:
             return f"{_role(source, role)} is null, NaN or infinite {rows}. {SKIP}"
         case kinds.MISSING_PART, part:

@@ -41,6 +41,8 @@ class Layout:
     label_rules: tuple[LabelRule, ...] = ()
     folds: int = 0
     limits: Limits = Limits()
+    crossings: tuple[tuple[int, ...], ...] = ()  # the categories that meet in a term
+    has_exposures: bool = False  # whether an offset of minus infinity gives a mean of zero
 
     @property
     def part_names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The columns that a fit reads, as the frame that its workers receive."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,14 +15,15 @@ from ...design.expressions import Expression
 from ...design.roles import Roles
 from ...design.variables import NUMBER, Variable, parts_of
 from ...numerics.families.classes import MAX_CLASSES
-from ...numerics.families.family import LabelRule
+from ...numerics.families.family import Family
 from ...numerics.rows import CLUSTERS, FOLD, LEVEL
 from .. import sql
 from .aliases import Aliases
 from .audit import Audit, with_widths
-from .columns import Schema
+from .columns import Schema, check_frame
 from .declaration import declared_encoding
 from .layout import LABEL, MAX_LEVELS, OFFSET, WEIGHT, Layout, Limits
+from .levels import LevelTally
 from .wire import packed
 
 
@@ -73,13 +74,14 @@ class Source:
     def numbers(self) -> dict[str, tuple[Expression, ...]]:
         """For each role that a number plays, what adds up to that number."""
         roles, response = self.roles, self.encoding.response
+        weight = self.encoding.weight(roles.weight)
 
         def plain(name: str | None) -> tuple[Expression, ...]:
             return (expressions.column(name),) if name else ()
 
         summands = {
             LABEL: () if response.is_category else (response.expression,),
-            WEIGHT: plain(roles.weight),
+            WEIGHT: (weight,) if weight else (),
             OFFSET: self.encoding.offsets + plain(roles.offset),
             FOLD: plain(roles.fold),
         }
@@ -95,18 +97,24 @@ class Source:
         """The column of each key."""
         return dict(zip(CLUSTERS, self.roles.clusters, strict=False))
 
-    def layout(self, limits: Limits, label_rules: tuple[LabelRule, ...], folds: int) -> Layout:
+    def layout(self, limits: Limits, family: Family | None = None, folds: int = 0) -> Layout:
+        """The `family` says which labels are refused."""
         most = {RESPONSE: MAX_CLASSES, LEVEL: MAX_LEVELS}
         levels = tuple(most.get(str(use), limits.levels) for use in self.categories)
         columns = len(self.parts), tuple(self.numbers), tuple(self.keys), levels
-        return Layout(*columns, self.roles.skip, label_rules, folds, limits)
+        label_rules = family.label_rules if family else ()
+        has_exposures = family is not None and family.link.name == "log"
+        places = {use: place for place, use in enumerate(self.categories)}
+        crossings = tuple(tuple(places[at] for at in some) for some in self.encoding.crossings())
+        rules = self.roles.skip, label_rules, folds, limits
+        return Layout(*columns, *rules, crossings, has_exposures)
 
-    def fitted(self, audit: Audit, levels: Sequence[Mapping[str, float]]) -> Encoding:
-        """The encoding, with the widths of a pass's audit and the weights of each one's levels."""
+    def fitted(self, audit: Audit, levels: LevelTally) -> Encoding:
+        """The encoding, with the widths of a pass's audit and the levels that it has found."""
         return with_widths(self.labelled(self.with_levels(levels)), audit)
 
-    def with_levels(self, levels: Sequence[Mapping[str, float]]) -> Encoding:
-        return self.encoding.with_levels(levels, self.references, self.roles.keeps_every_level)
+    def with_levels(self, levels: LevelTally) -> Encoding:
+        return levels.applied_to(self.encoding, self.references, self.roles.keeps_every_level)
 
     def labelled(self, encoding: Encoding) -> Encoding:
         """With the names that the frame's metadata give to the slots of its vectors."""
@@ -144,15 +152,15 @@ class Source:
         others: Sequence[str] = (),
     ) -> DataFrame:
         """The frame of a `Layout`, from `selected` or a rearrangement of it."""
-        leading = [
-            partition,
-            *(sql.total([*map(self.names.value, own)]) for own in self.numbers.values()),
+        leading = [partition] + [
+            self.names.offset(summands) if role == OFFSET else self.names.value(*summands)
+            for role, summands in self.numbers.items()
         ]
         lists = []
         for at, part in enumerate(self.parts):
             kind = part[0].kind if part else NUMBER
             own = [
-                self.names.value(v.expression) if kind == NUMBER else self.names.alias(v.name)
+                self.names.value(v.expression) if kind == NUMBER else self.names.name(v.name)
                 for v in part
             ]
             lists.append(f"{packed(kind, own, [] if at else leading)} AS part{at}")
@@ -177,16 +185,7 @@ class Source:
 
 
 def check_batch(df: DataFrame) -> None:
-    if type(df).__name__ == "GroupedData":
-        raise TypeError(
-            "fit takes a DataFrame. For a model of each group, give the frame itself to "
-            "GroupedEstimator(estimator=..., groupCols=...)."
-        )
-    if not isinstance(df, DataFrame):
-        raise TypeError(
-            f"fit takes a Spark DataFrame, not a {type(df).__module__.partition('.')[0]} "
-            f"{type(df).__name__}. Use spark.createDataFrame."
-        )
+    check_frame(df)
     if df.isStreaming:
         raise ValueError(
             "fit needs a batch DataFrame, not a stream. Fit on stored data, then transform "

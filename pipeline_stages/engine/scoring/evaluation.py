@@ -1,35 +1,31 @@
 """A model's predictions on a frame, and passes over them for the metrics."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pyspark.errors import SparkRuntimeException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ...design import expressions
+from ...design.predictor import Predictor
 from ...design.roles import Roles
 from ...design.variables import Variable
-from ...numerics.families.family import LabelRule
+from ...numerics.families.family import Family
 from ...numerics.rows import Block
-from ..passes.training_data import opened
+from ..passes.training_data import TrainingData, opened
 from ..read.columns import Schema
 from ..read.layout import Limits
 from ..read.source import Source
 from ..sql import column
 from .layers import Layers
-from .lookups import add_codes
-from .margins import Predictor
+from .margins import Reading, add_margin
+from .response import response_sql
 
-Y = "label of the evaluation"  # a column that the public frames leave out
-
-
-def response_sql(layers: Layers, response: Variable) -> str:
-    """The response as a number: null for a class that the fit did not see."""
-    if not response.is_category:
-        return layers.value(response.expression)
-    ((_, code),) = add_codes(layers, [response])
-    return f"double(nullif({code}, {len(response.levels)}))"
+# Columns that the public frames leave out.
+Y, W = "label of the evaluation", "weight of the evaluation"
 
 
 @dataclass(frozen=True)
@@ -40,29 +36,7 @@ class Scored:
     outputs: tuple[str, ...]  # the columns that `transform` adds, in place of any that `rows` has
     weight: str | None
     skip: bool
-
-    def predictor(self) -> Predictor:
-        return self.predictor_for(Schema(self.rows))
-
-    @cached_property
-    def response(self) -> Variable:
-        return self.predictor_for(None).encoding.response
-
-    @cached_property
-    def labelled(self) -> DataFrame:
-        """The predictions, and the response as `y`."""
-        return self.transform(self.usable.drop(*self.outputs))
-
-    @cached_property
-    def usable(self) -> DataFrame:
-        """The rows with `y`, less any that are skipped for their label or their weight."""
-        schema = Schema(self.rows)
-        schema.check_as_fitted(self.response, "labelCol")
-        if self.weight:
-            schema.number(self.weight, "weightCol")
-        layers = Layers(self.rows, schema, [self.response.expression])
-        rows = layers.finish([F.expr(response_sql(layers, self.response)).alias(Y)])
-        return rows.where(is_finite(self.y) & is_finite(self.w)) if self.skip else rows
+    storage: str
 
     @property
     def y(self) -> Column:
@@ -70,26 +44,82 @@ class Scored:
 
     @property
     def w(self) -> Column:
-        return column(self.weight).cast("double") if self.weight else F.lit(1.0)
+        return column(W)
+
+    @cached_property
+    def response(self) -> Variable:
+        return self.predictor_for(None).encoding.response
+
+    @cached_property
+    def labelled(self) -> DataFrame:
+        """The predictions, with `y` and `w`."""
+        return self.transform(self.usable.drop(*self.outputs))
+
+    @cached_property
+    def usable(self) -> DataFrame:
+        """The rows with `y` and `w`, less any that are skipped for those."""
+        schema = Schema(self.rows)
+        schema.check_as_fitted(self.response, "labelCol")
+        if self.weight:
+            schema.number(self.weight, "weightCol")
+        weight = self.predictor_for(None).encoding.weight(self.weight) or expressions.ONE
+        layers = Layers(self.rows, schema, [self.response.expression, weight])
+        y = response_sql(layers, self.response, "null" if self.skip else "error")
+        rows = layers.finish([F.expr(y).alias(Y), F.expr(layers.value(weight)).alias(W)])
+        return rows.where(is_finite(self.y) & is_finite(self.w)) if self.skip else rows
+
+    def reading(self) -> tuple[Reading, str, str]:
+        """Of the usable rows, with the names of their `y` and `w`."""
+        schema = Schema(self.usable)
+        reading = Reading(self.usable, schema, self.predictor_for(schema))
+        y, w = reading.layers.add_columns([self.y, self.w])
+        return reading, y, w
 
     def reduce[V](
         self,
         features: list[Column],
         of: Callable[[Block], V],
         merge: Callable[[V, V], V],
-        label_rules: tuple[LabelRule, ...] = (),
+        family: Family | None = None,
     ) -> V:
-        """One pass, with `features` as x. Labels and weights are checked as in a fit."""
+        """One pass, with `features` of the predictions as x."""
+        with self._opened(self.labelled, features, family) as data:
+            return data.reduce(of, merge)
+
+    def linear_predictors(self, family: Family) -> contextlib.AbstractContextManager[TrainingData]:
+        """Rows whose one feature is the linear predictor, less their offset."""
+        reading, *_ = self.reading()
+        margin, is_unexposed = add_margin(reading), reading.is_unexposed or "false"
+        feature = F.expr(f"if({is_unexposed}, 0D, {margin} - {reading.offset or 0})")
+        offset = F.expr(f"if({is_unexposed}, {margin}, {reading.offset or 0})")
+        return self._opened(
+            reading.layers.df, [feature], family, offset if reading.offset else None
+        )
+
+    @contextlib.contextmanager
+    def _opened(
+        self,
+        rows: DataFrame,
+        features: list[Column],
+        family: Family | None,
+        offset: Column | None = None,
+    ) -> Iterator[TrainingData]:
+        """Labels and weights are checked as in a fit, under their own names."""
         label = self.response.name
         names = tuple(f"{label} score {index}" for index in range(len(features)))
-        weight = self.weight if self.weight != label else f"{label} weight"
-        own = [*features, self.y, *[self.w] * bool(weight)]
-        frame = self.labelled.select(own).toDF(*names, label, *filter(None, [weight]))
-        source = Source.of(frame, Roles(names, label=label, weight=weight))
-        with opened(
-            "evaluate", source, source.layout(Limits(), label_rules, 0), "DISK_ONLY"
-        ) as data:
-            return data.reduce(of, merge)
+        weight = self.weight if self.weight and self.weight != label else f"{label} weight"
+        columns = dict(zip(names, features, strict=True)) | {label: self.y, weight: self.w}
+        roles = Roles(names, label=label, weight=weight)
+        if offset is not None:
+            columns[f"{label} offset"], roles = offset, replace(roles, offset=f"{label} offset")
+        source = Source.of(rows.select(*columns.values()).toDF(*columns), roles)
+        with opened("evaluate", source, source.layout(Limits(), family), self.storage) as data:
+            try:
+                yield data
+            except SparkRuntimeException as error:  # a row that scoring refuses
+                if error.getCondition() != "USER_RAISED_EXCEPTION":
+                    raise
+                raise ValueError((error.getMessageParameters() or {})["errorMessage"]) from None
 
 
 def is_finite(value: Column) -> Column:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...numerics.linalg.matrices import Array, Matrix, beside, margins, shift, t
 from ..read.wire import Lists
 
 MOST_PRODUCTS = 2**22  # that are held at once
+LARGE_ROOT = 2**23  # values. Half of the largest root just fits in a message of Spark Connect.
 
 
 def usable_rows(
@@ -54,12 +56,34 @@ class RowColumns:
         return usable, self.maker(numbers, codes)
 
 
-def variances(*lists: pa.Array, columns: RowColumns, origin: Array, root: Array) -> Array:
+@dataclass(frozen=True)
+class PackedRoot:
+    """The root of a covariance, without its zeros."""
+
+    shape: tuple[int, ...]
+    is_stored: Array  # a bit for each value
+    values: Array
+
+    @staticmethod
+    def of(root: Array) -> PackedRoot:
+        if np.count_nonzero(root) > max(LARGE_ROOT, len(root) * (len(root) + 1) // 2):
+            root = np.linalg.qr(root.T, mode="r").T  # a triangular root of the same covariance
+        return PackedRoot(root.shape, np.packbits(root != 0), root[root != 0])
+
+    @cached_property
+    def matrix(self) -> Array:
+        root = np.zeros(self.shape)
+        root.reshape(-1)[np.unpackbits(self.is_stored, count=root.size).view(bool)] = self.values
+        return root
+
+
+def variances(*lists: pa.Array, columns: RowColumns, origin: Array, root: PackedRoot) -> Array:
     """The squared length of [1, x - origin] times `root`. NaN for a row that has no columns."""
     usable, x = columns(list(lists))
     step, x = max(1, MOST_PRODUCTS // max(root.shape[1], 1)), shift(x, origin)
     chunks = (
-        margins(take_rows(x, slice(at, at + step)), root.T) for at in range(0, x.shape[0], step)
+        margins(take_rows(x, slice(at, at + step)), root.matrix.T)
+        for at in range(0, x.shape[0], step)
     )
     result = np.full((len(usable), 1), np.nan)
     result[usable, 0] = np.concatenate([[], *(np.einsum("ij,ij->i", z, z) for z in chunks)])

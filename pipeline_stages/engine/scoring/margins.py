@@ -1,7 +1,9 @@
 """A model's linear predictors, and their variances, as lazy columns."""
 
 import functools
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
@@ -10,7 +12,9 @@ from pyspark.sql import functions as F
 from ...design import expressions
 from ...design.columns import ColumnMaker
 from ...design.encoding import Encoding
-from ...design.expressions import Expression, double, is_finite
+from ...design.expressions import INFINITY, Expression, double, is_finite
+from ...design.listing import listed
+from ...design.predictor import EDGE, Predictor
 from ...design.variables import NUMBER, Variable, parts_of
 from ...numerics.linalg.matrices import Array
 from .. import sql
@@ -29,74 +33,72 @@ UNSEEN_REMEDY = 'Set unseenLevels="average", or filter such rows out.'
 REMEDY = 'Fill it, or set handleInvalid="skip".'
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """All that gives a row's linear predictors."""
-
-    encoding: Encoding
-    coefficients: Array  # (c, 1 + p)
-    offsets: tuple[Expression, ...] = ()
-    level_effects: Array | None = None  # of the absorbed factor
-    invalid: str = "error"  # or "skip", or "keep"
-    unseen: str = "error"  # or "average"
-
-    @property
-    def variables(self) -> list[Variable]:
-        """The encoding's, and last any absorbed factor."""
-        return [*self.encoding.variables, *filter(None, [self.encoding.absorbed])]
-
-    def scalar_terms(self) -> list[tuple[Array, list[int], list[int]]]:
-        """For each term but the vectors: its effects, and its categories and numbers among the
-        `variables`."""
-        encoding, terms = self.encoding, []
-        for term, span in encoding.spans():
-            if not encoding.variables[term.variables[0]].is_list:
-                effects = encoding.effects(term, self.coefficients[:, 1:][:, span])
-                terms.append(
-                    (effects, [*encoding.categories_of(term)], [*encoding.numbers_of(term)])
-                )
-        if encoding.absorbed and self.level_effects is not None:
-            effects = np.append(self.level_effects, encoding.absorbed.shares @ self.level_effects)
-            terms.append((effects[:, None], [len(encoding.variables)], []))
-        return terms
-
-
 class Reading:
     """A frame with the numbers and the codes of a model's variables."""
 
     def __init__(
-        self, df: DataFrame, schema: Schema, variables: list[Variable], others: list[Expression]
+        self, df: DataFrame, schema: Schema, predictor: Predictor, others: Sequence[Expression] = ()
     ) -> None:
         """`others` are further expressions that `layers` will be asked for."""
-        self.variables = variables
-        self.layers = Layers(df, schema, [*(v.expression for v in variables), *others])
-        categories = {at: variable for at, variable in enumerate(variables) if variable.is_category}
-        found = add_codes(self.layers, list(categories.values()))
+        self.predictor, self.variables = predictor, predictor.variables
+        read = [*(variable.expression for variable in self.variables), *predictor.offsets, *others]
+        self.layers = Layers(df, schema, read)
+        categories = {at: v for at, v in enumerate(self.variables) if v.is_category}
+        found = self._add_codes(categories)
         self.levels = {at: level for at, (level, _) in zip(categories, found, strict=True)}
         self.codes = {at: code for at, (_, code) in zip(categories, found, strict=True)}
+
+        # The sum of the offsets, but zero in a row without exposure.
+        self.offset, self.is_unexposed = "", ""
+        if predictor.offsets:
+            (self.offset,) = self.layers.add([self.layers.offset(predictor.offsets)])
+        if self.offset and predictor.has_exposures:
+            self.is_unexposed = f"{self.offset} = -{INFINITY}"
+            self.offset = f"if({self.is_unexposed}, 0D, {self.offset})"
+
+    def _add_codes(self, categories: dict[int, Variable]) -> list[tuple[str, str]]:
+        return add_codes(self.layers, [*categories.values()])
 
     def value(self, at: int) -> str:
         return self.layers.value(self.variables[at].expression)
 
-    def checks(self, offsets: tuple[Expression, ...]) -> dict[str, str]:
+    def checks(self, variables: Iterable[int]) -> dict[str, str]:
         """The message for each value that must be finite."""
         checks = {}
-        for at, variable in enumerate(self.variables):
+        for at in variables:
+            variable = self.variables[at]
             if variable.is_category:
                 checks[f"double({self.codes[at]})"] = f"{subject(variable)} is null. {REMEDY}"
             elif variable.kind == NUMBER:
                 checks[self.value(at)] = f"{subject(variable)} is null, NaN or infinite. {REMEDY}"
-        for offset in offsets:
-            names = ", ".join(map(repr, expressions.columns(offset)))
-            checks[self.layers.value(offset)] = (
-                f"The offset from {names} is null, NaN or infinite. {REMEDY}"
+        if self.offset:
+            names = [name for own in self.predictor.offsets for name in expressions.columns(own)]
+            checks[self.offset] = (
+                f"The offset from {listed(names)} is null, NaN or infinite. {REMEDY}"
             )
         return checks
 
-    def unseen_message(self, at: int, where: str = "") -> str:
-        remedy = f"', which the fit did not see{where}. {UNSEEN_REMEDY}"
-        start = sql.text(f"{subject(self.variables[at])} has the level '")
-        return f"concat({start}, left({self.levels[at]}, 60), {sql.text(remedy)})"
+    def unseen_message(self, variables: Sequence[int], where: str = "") -> str:
+        """SQL for the error at a level that was not seen, or at a combination of levels."""
+        start = f"{subject(self.variables[variables[0]])} has the level '"
+        if len(variables) > 1:
+            start = f"Columns {listed([self.variables[at].name for at in variables])} have '"
+            where = f" together{where}"
+        levels = ", ".join(f"left({self.levels[at]}, 60)" for at in variables)
+        end = f"', which the fit did not see{where}. {UNSEEN_REMEDY}"
+        joined = f"concat_ws({sql.text("' and '")}, {levels})"
+        return f"concat({sql.text(start)}, {joined}, {sql.text(end)})"
+
+    @cached_property
+    def empty_cells(self) -> dict[tuple[int, ...], str]:
+        """For categories that lacked some combinations, SQL for whether a row has one."""
+        encoding, conditions = self.predictor.encoding, {}
+        in_use = {term.categories for term in self.predictor.scalar_terms}
+        for crossing in (crossing for crossing in encoding.empty_cells if crossing in in_use):
+            is_empty = encoding.is_empty(crossing).astype(np.int32)[..., None]
+            cell = Summand(is_empty, [self.codes[at] for at in crossing]).index
+            conditions[crossing] = f"{self.layers.taken(is_empty.ravel(), cell)} = 1"
+        return conditions
 
     def packed(self, encoding: Encoding) -> tuple[kernels.RowColumns, list[Column]]:
         """The lists that a UDF takes, and how it makes the model's columns of them."""
@@ -108,7 +110,7 @@ class Reading:
         for part in parts:
             kind = part[0].kind if part else NUMBER
             names = [
-                self.layers.value(v.expression) if kind == NUMBER else self.layers.alias(v.name)
+                self.layers.value(v.expression) if kind == NUMBER else self.layers.name(v.name)
                 for v in part
             ]
             lists.append(F.expr(packed(kind, names, [] if lists else leading)))
@@ -116,15 +118,17 @@ class Reading:
         return kernels.RowColumns(ColumnMaker.of(encoding), widths, own), lists
 
 
-def add_margin(reading: Reading, predictor: Predictor) -> str:
+def add_margin(reading: Reading) -> str:
     """The name of a column with the linear predictor, or with an array of them if there are
     several. It is null in an invalid row that is kept."""
-    layers, encoding, coefficients = reading.layers, predictor.encoding, predictor.coefficients
+    layers, predictor = reading.layers, reading.predictor
+    encoding, coefficients = predictor.encoding, predictor.coefficients
     strict, count = predictor.invalid == "error", len(coefficients)
     summands = [
         Summand(effects, [reading.codes[at] for at in codes], [*map(reading.value, numbers)])
-        for effects, codes, numbers in predictor.scalar_terms()
-    ] + [Summand(np.ones(1), numbers=[layers.value(offset)]) for offset in predictor.offsets]
+        for effects, codes, numbers in predictor.scalar_terms
+    ]
+    summands += [Summand(np.ones(1), numbers=[reading.offset])] if reading.offset else []
     lists = [
         (variable, coefficients[:, 1:][:, span])
         for term, span in encoding.spans()
@@ -141,7 +145,7 @@ def add_margin(reading: Reading, predictor: Predictor) -> str:
         else f"get({sql.numbers(coefficients[:, 0].tolist())}, k)"
     ]
     if summands:
-        checks = reading.checks(predictor.offsets)
+        checks = reading.checks(predictor.needed)
         totals.append(scalar_pieces(layers, summands, checks, strict, fused).total(k))
     for variable, slopes in lists:
         total = list_pieces(layers, variable, slopes).total(k)
@@ -152,14 +156,19 @@ def add_margin(reading: Reading, predictor: Predictor) -> str:
     )
 
     is_valid = is_finite(margin if count == 1 else f"{margin}[0]")
-    return settled(layers, margin, is_valid, predictor.invalid, errors)
+    return settled(reading, margin, is_valid, errors)
 
 
 def _unseen_errors(reading: Reading) -> dict[str, str]:
     """One error for all categories. Its long message comes before the sums, to share their step."""
+    is_unseen: dict[tuple[int, ...], str] = {
+        (at,): f"{reading.codes[at]} = {len(reading.variables[at].levels)}"
+        for at in reading.predictor.needed
+        if at in reading.codes
+    }
     cases = [
-        f"WHEN {code} = {len(reading.variables[at].levels)} THEN {reading.unseen_message(at)}"
-        for at, code in reading.codes.items()
+        f"WHEN {condition} THEN {reading.unseen_message(variables)}"
+        for variables, condition in (is_unseen | reading.empty_cells).items()
     ]
     if not cases:
         return {}
@@ -172,24 +181,39 @@ def checked_list(total: str, variable: Variable) -> str:
     return f"if({is_finite(total)}, {total}, raise_error({sql.text(message)}))"
 
 
-def settled(
-    layers: Layers, margin: str, is_valid: str, invalid: str, errors: dict[str, str]
-) -> str:
+def settled(reading: Reading, margin: str, is_valid: str, errors: dict[str, str]) -> str:
     """The margin after invalid rows are dropped or made null. `errors` are what a valid row raises,
-    by condition."""
-    if invalid == "skip":
+    by condition. A row is also invalid if its family has no mean for it."""
+    layers, predictor, value = reading.layers, reading.predictor, margin
+    low, high = predictor.fit.family.predictor_range
+    if math.isfinite(low) or math.isfinite(high):
+        is_outside = f"{margin} < {sql.number(low - EDGE)} OR {margin} > {sql.number(high + EDGE)}"
+        value = f"least(greatest({margin}, {sql.number(low)}), {sql.number(high)})"
+        if predictor.invalid == "error":
+            message = f'{predictor.out_of_range()}, or set handleInvalid="keep".'
+            errors = errors | {is_outside: f"raise_error({sql.text(message)})"}
+        else:
+            is_valid = f"{is_valid} AND NOT ({is_outside})"
+    if reading.is_unexposed:
+        value = f"if({reading.is_unexposed}, -{INFINITY}, {value})"
+    if predictor.invalid == "skip":
         layers.df = layers.df.where(is_valid)
-    if invalid != "keep" and not errors:
+    if predictor.invalid != "keep" and not errors and value == margin:
         return margin
     cases = " ".join(f"WHEN {condition} THEN {error}" for condition, error in errors.items())
-    return layers.add([f"CASE WHEN ({is_valid}) IS NOT TRUE THEN NULL {cases} ELSE {margin} END"])[
-        0
-    ]
+    (name,) = layers.add([f"CASE WHEN ({is_valid}) IS NOT TRUE THEN NULL {cases} ELSE {value} END"])
+    return name
 
 
-def add_variance(reading: Reading, encoding: Encoding, origin: Array, root: Array) -> str:
-    """The name of a column with the predictor's variance under the covariance with this `root`."""
-    columns, lists = reading.packed(encoding)
-    compute = functools.partial(kernels.variances, columns=columns, origin=origin, root=root)
-    variance = udfs.list_udf(compute)(*lists)[0]
-    return reading.layers.add_columns([F.nanvl(variance, F.lit(None))])[0]
+def add_variance(reading: Reading, origin: Array, root: Array) -> str:
+    """The name of a column with the predictor's variance under the covariance with this `root`.
+
+    It is null at a level, or a combination of levels, that was not seen.
+    """
+    columns, lists = reading.packed(reading.predictor.encoding)
+    compute = functools.partial(
+        kernels.variances, columns=columns, origin=origin, root=kernels.PackedRoot.of(root)
+    )
+    is_unseen = " OR ".join(["false", *reading.empty_cells.values()])
+    (variance,) = reading.layers.add_columns([udfs.list_udf(compute)(*lists)[0]])
+    return reading.layers.add([f"if({is_unseen}, NULL, nanvl({variance}, NULL))"])[0]

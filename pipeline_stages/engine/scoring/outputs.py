@@ -7,7 +7,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from ...design.expressions import double
-from ...numerics.families.links import IDENTITY, Link, Power
+from ...numerics.families.links import IDENTITY, LOG_SHARE, Link, Power
 from ...numerics.linalg.matrices import Array
 from .. import sql
 
@@ -21,6 +21,8 @@ def mean_sql(link: Link, eta: str) -> str:
     if isinstance(link, Power):
         named = {0: f"EXP({eta})", 1: eta, -1: f"1 / NULLIF({eta}, 0)"}
         return named.get(link.power, f"POWER({eta}, {double(1 / (link.power or 1))})")  # type: ignore[call-overload,no-any-return]
+    if link.name == "log":  # of a probability
+        return f"EXP({eta})"
     if link.name == "logit":
         return f"1 / (1 + EXP(-{eta}))"
     if link.name == "cloglog":  # 1 - exp(-h), in a form that keeps its digits where h is tiny
@@ -41,6 +43,8 @@ def mean_sql(link: Link, eta: str) -> str:
 def interval_sql(link: Link, eta: str, half_width: str) -> tuple[str, str]:
     """The means at both ends of an interval of the predictor, the lower one first."""
     low, high = f"({eta} - {half_width})", f"({eta} + {half_width})"
+    if link == LOG_SHARE:
+        high = f"if({high} > 0, 0D, {high})"
     if not isinstance(link, Power) or link.is_logarithmic or link == IDENTITY:
         return mean_sql(link, low), mean_sql(link, high)
     # An interval that reaches past zero ends at the edge of the link's domain.
@@ -63,12 +67,12 @@ def class_sql(
             f"array(-{margin}, {margin})",
             f"array(1 / (1 + exp({margin})), 1 / (1 + exp(-{margin})))",
         )
-        return raw, probability, f"double({margin} > {_any_double(boosts[0] - boosts[1])})"
+        return raw, probability, f"double({margin} > {sql.number(boosts[0] - boosts[1])})"
     places = np.full(len(boosts), -1)
     places[classes] = np.arange(len(classes))
     raw = margin
     if len(classes) < len(boosts):
-        absent = _any_double(-np.inf)
+        absent = sql.number(-np.inf)
         raw = (
             f"transform({sql.numbers(places.tolist(), 'int')}, at -> coalesce(get({margin}, "
             f"at), {absent}))"
@@ -79,7 +83,7 @@ def class_sql(
     )
     boosted = margin
     if boosts.any():
-        own = sql.array(map(_any_double, boosts[classes]))
+        own = sql.array(map(sql.number, boosts[classes]))
         boosted = f"zip_with({margin}, {own}, (m, boost) -> m + boost)"
     winner = f"int(array_position({boosted}, array_max({boosted}))) - 1"
     return (
@@ -106,10 +110,6 @@ def winner_sql(margins: list[str], classes: Array, boosts: Array) -> str:
 def _given(value: str, name: str, body: str) -> str:
     """`body`, with `name` standing for `value`, which is computed once."""
     return f"transform(array({value}), {name} -> {body})[0]"
-
-
-def _any_double(value: float) -> str:
-    return double(value) if np.isfinite(value) else f"double('{value}')"
 
 
 @functools.cache

@@ -33,7 +33,7 @@ class Fields(NamedTuple):
 
     @staticmethod
     def of(layers: Layers, variable: Variable) -> Fields:
-        name, no_indices = layers.alias(variable.name), "CAST(array() AS array<int>)"
+        name, no_indices = layers.name(variable.name), "CAST(array() AS array<int>)"
         if variable.kind == ARRAY:
             return Fields("-1", no_indices, f"CAST({name} AS array<double>)")
         size, indices = f"coalesce({name}.size, -1)", f"coalesce({name}.indices, {no_indices})"
@@ -91,7 +91,7 @@ def _looped(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
 
 def _by_blas(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
     dot = functools.partial(kernels.dot_products, slopes=np.ascontiguousarray(slopes.T))
-    lists = F.expr(packed(variable.kind, [layers.alias(variable.name)], []))
+    lists = F.expr(packed(variable.kind, [layers.name(variable.name)], []))
     (products,) = layers.add_columns([udfs.list_udf(dot)(lists)])
     return Pieces(layers.add([Fields.of(layers, variable).checked(variable, products)])[0], 1)
 
