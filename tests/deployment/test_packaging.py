@@ -46,7 +46,7 @@ def test_an_installed_copy_runs_the_demo_and_the_readme(run, environment, tmp_pa
 
 
 def test_a_pipeline_logged_with_mlflow_predicts_in_a_new_process(run, environment, tmp_path):
-    python = environment("installed", "mlflow", ROOT)
+    python = environment("installed", "mlflow-skinny>=3.19", "sqlalchemy", "alembic", ROOT)
     settings = {"cwd": tmp_path, "MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
     (recipe,) = (code for code, _ in blocks("docs/deployment.md") if "import mlflow" in code)
     # As files: under `python -c`, PySpark exits when MLflow looks for Connect and grpc is missing.
