@@ -1,5 +1,7 @@
 """The generalised linear stage and its model. Saved models name this module."""
 
+from collections.abc import Callable
+
 from pyspark.ml.param import shared
 from pyspark.ml.regression import GeneralizedLinearRegressionModel
 from pyspark.sql import DataFrame
@@ -10,9 +12,12 @@ from .engine.read.batches import MAX_BLOCK_BYTES
 from .engine.read.faults import subject
 from .engine.read.layout import OFFSET, Limits
 from .engine.read.source import Source
+from .numerics.families.census import Census
 from .numerics.families.exponential import Tweedie
+from .numerics.families.family import Family
 from .numerics.fit import Settings
 from .numerics.linalg.moments import MAX_FEATURES
+from .numerics.rows import Rows
 from .numerics.solvers.any_width import fit_any_width
 from .reporting.evaluation import Evaluation
 from .reporting.generalized import GeneralizedLinearMetrics, GeneralizedLinearSummary
@@ -104,19 +109,24 @@ class GeneralizedLinearRegression(
                 'family="tweedie" needs a variancePower: between 1 and 2 for amounts that are '
                 "often zero, such as 1.5."
             )
-        source, family = super()._source(dataset, others), self._family()
-        is_link_chosen = self.isSet(self.link) or self.isSet(self.linkPower)
-        has_log_offset = any(map(expressions.is_logarithm, source.numbers.get(OFFSET, ())))
-        # These families' usual link is a negative power.
-        is_usual_link_unfit = isinstance(family, Tweedie) and family.power > 1
-        if has_log_offset and is_usual_link_unfit and not is_link_chosen:
-            usual = f"linkPower={1 - self.getVariancePower():g}"
-            raise ValueError(
-                f"The offset is a logarithm, but the {family.name} family's default is the "
-                f'{family.link.name} link. Set link="log". To keep the default, set '
-                + ('link="inverse".' if family.name == "gamma" else f"{usual}.")
-            )
+        source = super()._source(dataset, others)
+        self._check_offset(source, lambda: False)
         return source
+
+    def _check_offset(self, source: Source, swamps_the_link: Callable[[], bool]) -> None:
+        """Refuses the logarithm of an exposure under a default link that is a negative power."""
+        family, offsets = self._family(), source.numbers.get(OFFSET, ())
+        is_link_chosen = self.isSet(self.link) or self.isSet(self.linkPower)
+        if is_link_chosen or not (offsets and isinstance(family, Tweedie) and family.power > 1):
+            return
+        if any(map(expressions.is_logarithm, offsets)) or swamps_the_link():
+            usual = (
+                'link="inverse"' if family.name == "gamma" else f"linkPower={1 - family.power:g}"
+            )
+            raise ValueError(
+                f"The offset looks like a logarithm, but the {family.name} family's default is the "
+                f'{family.link.name} link. Set link="log". To keep the default, set {usual}.'
+            )
 
     def _group_solver(self) -> GroupSolver:
         return GroupSolver(self._family(), self._settings())
@@ -143,6 +153,7 @@ class GeneralizedLinearRegression(
             data.keep(
                 from_width=MAX_FEATURES + 1 if family.is_quadratic and not needs_errors else 0
             )
+            self._check_offset(data.source, lambda: _offset_swamps(data, family))
             max_iter = self.getMaxIter() if self.isSet(self.maxIter) else DESCENT_MAX_ITER
             settings = self._settings_for(data)
             data, fit, _ = with_sound_references(
@@ -151,3 +162,11 @@ class GeneralizedLinearRegression(
             return self._model(
                 GeneralizedLinearModel, fit, data, class_names=list(response.level_names)
             )
+
+
+def _offset_swamps(data: Rows, family: Family) -> bool:
+    """Whether the offset alone varies by more than a typical predictor. It takes a pass."""
+    census = data.reduce(lambda block: Census.of(block, diagonal=True), Census.merge)
+    assert census.offsets is not None
+    spread = census.offsets.total / census.moments.weight - census.offsets.least
+    return bool(census.moments.mean[-1] > 0 and spread > family.link.of(census.moments.mean[-1]))

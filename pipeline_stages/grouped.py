@@ -14,6 +14,7 @@ from pyspark.sql import types as T
 
 from .design.encoding import RESPONSE, Encoding
 from .design.listing import listed
+from .design.variables import NUMBERED
 from .engine.groups import lasting, results
 from .engine.groups.fitting import fit_groups, group_names
 from .engine.groups.keys import check_key_type, is_key
@@ -28,6 +29,7 @@ from .reporting import group_tables, row_columns
 from .reporting.advice import FitWarning
 from .saving import schema as saved
 from .saving.files import Saved
+from .saving.migrations import with_dates_marked
 from .saving.stages import Persistent
 from .stages.checks import accessors, list_of, param, text
 from .stages.estimator import BaseEstimator
@@ -185,11 +187,11 @@ class GroupedModel(Model, GroupedParams):
             dataset, schema, predictor, others, self._fitted, self.getGroupCols()
         )
         if needs_label:
-            skip_unanswered(reading.layers, reading.response(False), exempt=reading.is_new_group)
+            skip_unanswered(reading.layers, reading.response(), exempt=reading.is_new_group)
         margin = reading.add_margin(self._classes if len(fit.coefficients) > 1 else 0)
         outputs = model._output_columns(margin)
         if "labelCol" in names:
-            outputs["labelCol"] = F.expr(reading.response(True)), {}
+            outputs["labelCol"] = F.expr(reading.response()), {}
         if "predictedLabelCol" in names:
             spelt = F.get(F.expr(reading.known[RESPONSE]), outputs["predictionCol"][0].cast("int"))
             outputs["predictedLabelCol"] = spelt, None
@@ -211,7 +213,11 @@ class GroupedModel(Model, GroupedParams):
     def _from_contents(cls, contents: saved.Contents) -> Self:
         own = contents.description
         fitted = lasting.on_the_driver_if_small(contents.frames["groups"])
-        return cls(fitted, saved.encoding_of(own["encoding"], {}), own["classes"])
+        encoding = saved.encoding_of(own["encoding"], {})
+        if any(not variable.data_type for variable in encoding.categories().values()):
+            some = fitted.where("levels IS NOT NULL").select("levels").first()
+            encoding = with_dates_marked(encoding, some[0]) if some else encoding
+        return cls(fitted, encoding, own["classes"])
 
 
 class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
@@ -247,6 +253,11 @@ class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
         own = replace(own, settings=replace(own.settings, intercept=source.encoding.intercept))
         fitted, encoding = fit_groups(source, own, stage.getIntermediateStorageLevel())
 
+        if encoding.response.kind == NUMBERED:  # whose codes are each group's own
+            last = fitted.selectExpr("try_element_at(levels, -1)").dropna().distinct()
+            for (levels,) in last.collect():
+                response = replace(encoding.response, levels=tuple(levels))
+                label_output(stage, schema, replace(encoding, response=response))
         classes, message = group_tables.census(fitted)
         model = GroupedModel(
             fitted, encoding, max(classes, 2) if isinstance(own.family, Classes) else 0

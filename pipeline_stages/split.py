@@ -24,8 +24,9 @@ ONE_SIDED = "The rows or keys are so few that all fell on one side. Another seed
 MOST_COPIES = 4
 CHANGED = f"The rows' values have changed since the split, as if by the clock. {WRITE_OUT}"
 
-# The rows of a batch show whether it is a side of an earlier split. A stream's cannot be read.
-_stream_depths = weakref.WeakKeyDictionary[DataFrame, int]()
+# A side that is split again draws afresh. Once it has been through further steps, only its rows can
+# show that it is one, and few keys or a stream do not.
+_depths = weakref.WeakKeyDictionary[DataFrame, int]()
 
 
 def train_validation_split(
@@ -48,6 +49,9 @@ def train_validation_split(
     if df.isStreaming and keyCols is None:
         raise ValueError("A stream cannot be split by row. Give keyCols, such as an id.")
     plan, columns = LogicalPlan.of(df), _columns(df, keyCols)
+    times = [name for name, _, kind in columns if isinstance(kind, T.DatetimeType)]
+    if df.isStreaming and times and plan.may_read_the_clock:
+        raise ValueError(f"The values of {listed(times)} may change between reads. Key by an id.")
     if not (df.isStreaming or plan.is_steady):
         columns = _steady(df, plan, columns, by_key=keyCols is not None)
 
@@ -58,7 +62,7 @@ def train_validation_split(
         if keyCols
         else sql.with_hash(df, content, values, kinds)
     )
-    draws = Draws(content, "0" if keyCols else "1", fraction, seed, 1 + _stream_depths.get(df, 0))
+    draws = Draws(content, "0" if keyCols else "1", fraction, seed, 1 + _depths.get(df, 0))
     is_unchanged = F.lit(True)
     if not df.isStreaming:
         if plan.may_read_the_clock:  # a value such as today's date is the same in two reads
@@ -74,8 +78,7 @@ def train_validation_split(
     train, validation = (
         rows.where(is_unchanged & side).drop(content, copy) for side in (is_train, ~is_train)
     )
-    if df.isStreaming:
-        _stream_depths[train] = _stream_depths[validation] = draws.depth
+    _depths[train] = _depths[validation] = draws.depth
     return train, validation
 
 

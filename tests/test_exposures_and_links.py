@@ -52,7 +52,7 @@ def test_a_param_that_is_missing_or_would_be_ignored_is_refused(df, stage, messa
                 "family": "tweedie",
                 "variancePower": 1.5,
                 "formula": "cost ~ x",
-                "offsetCol": "log_t",
+                "offsetCol": "off",
             },
             {"linkPower": -0.5},
         ),
@@ -61,7 +61,7 @@ def test_a_param_that_is_missing_or_would_be_ignored_is_refused(df, stage, messa
 def test_a_log_exposure_is_refused_under_another_default_link_and_both_remedies_work(
     df, params, usual
 ):
-    df = df.withColumn("log_t", F.log("t"))
+    df = df.withColumn("off", F.log("t"))
     with pytest.raises(ValueError, match=f'Set link="log".*{next(iter(usual))}='):
         GLM(**params).fit(df)
     family = sm.families.Tweedie(sm.families.links.Log(), params.get("variancePower", 2))
@@ -106,6 +106,17 @@ def test_a_mean_that_the_family_cannot_have_is_never_predicted(spark, df, params
     with pytest.raises(ValueError, match=fault):
         model.predict({"t": far})
     assert new.where(f"{model.toSQL()} IS NULL").count() == 1
+
+
+def test_zero_exposure_stops_no_rate_no_new_level_and_no_marginal_effect(df):
+    df = df.withColumns(
+        {c: F.expr(f"if(row < 9, {v}, {c})") for c, v in {"t": 0, "claims": 0, "a": "'a9'"}.items()}
+    )
+    model = GLM(formula="claims ~ a + t + offset(log(t))", family="poisson").fit(df)
+    assert not predictions(model, df)[:9].any()
+    assert_allclose(model.marginalEffects(df), model.marginalEffects(df.where("t > 0")))
+    rate = GLM(formula="I(claims / t) ~ a + t", family="quasipoisson", weightCol="t").fit(df)
+    assert_allclose(estimates(rate), estimates(model), atol=1e-6)
 
 
 def test_the_log_link_gives_risk_ratios_and_is_saved(df, tmp_path):

@@ -54,6 +54,16 @@ def test_a_reference_level_without_events_gives_way(spark, stage, family):
         assert summary.contrast({"a_a2": 1, "a_a1": -1}).estimate == found.estimate["a_a2"]
 
 
+@pytest.mark.filterwarnings("ignore::pipeline_stages.FitWarning")
+def test_a_cell_without_events_is_the_only_one_blamed_whatever_the_references(df):
+    df = df.withColumn("claims", F.expr("if(a = 'a1' AND b = 'b1', 0, claims)"))
+    stage = GLM(formula="claims ~ a * b", family="poisson", unseenLevels="average")
+    first, other = stage.fit(df), stage.setReferenceLevels({"a": "a3", "b": "b2"}).fit(df)
+    assert first.summary.separatedFeatures == other.summary.separatedFeatures == ["a_a1:b_b1"]
+    assert_allclose(first.summary.termTests, other.summary.termTests, rtol=1e-4, equal_nan=False)
+    assert 1 < first.predict({"a": "new", "b": "b1"}) < 3
+
+
 def test_the_advised_penalty_holds_a_separated_level_and_hardly_moves_the_rest(spark):
     rows = ROWS.assign(claims=ROWS.claims * (ROWS.a != "a3") * (ROWS.row % 9 == 0))
     df, stage = table(spark, rows), GLM(formula="claims ~ x + a", family="poisson")
@@ -158,6 +168,8 @@ def test_timestamps_are_the_same_levels_in_any_time_zone(spark, df, use):
         ("timestamp_seconds(k)", "date(key)", True),
         ("timestamp_seconds(k)", "CAST(key AS timestamp_ntz)", True),
         ("concat(repeat('0', k), '1')", "int(key)", True),
+        ("float(k / 10)", "double(key)", True),
+        ("16777216 + k", "float(key)", True),
         ("date_from_unix_date(k)", "string(key)", False),
         ("k", "double(key)", False),
         ("CAST(k / 10 AS decimal(9, 3))", "double(key)", False),

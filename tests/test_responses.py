@@ -63,10 +63,8 @@ def test_a_class_that_the_fit_did_not_see_is_a_miss_is_skipped_or_is_named(df):
     assert evaluator.evaluate(model.transform(df)) == pytest.approx(accuracy * known.count() / 400)
     with pytest.raises(ValueError, match="'answer' has the class 'maybe'"):
         _ = model.evaluate(df).accuracy
-    model.setHandleInvalid("skip")
-    assert_allclose(
-        [evaluator.evaluate(model.transform(df)), model.evaluate(df).accuracy], accuracy
-    )
+    assert model.setHandleInvalid("skip").transform(df).count() == 400
+    assert model.evaluate(df).accuracy == pytest.approx(accuracy)
 
 
 def test_another_column_named_label_is_left_as_it_is(df):
@@ -88,6 +86,14 @@ def test_a_recoded_response_named_label_is_refused_with_a_remedy_that_works(df, 
     model = stage.setLabelCol("response").fit(df)
     evaluator = MulticlassClassificationEvaluator(labelCol="response", metricName="accuracy")
     assert evaluator.evaluate(model.transform(df)) == pytest.approx(model.summary.accuracy)
+
+
+def test_groups_refuse_a_label_only_if_its_classes_are_recoded(df):
+    stage = grouped(Logit(formula="C(label) ~ x"), "b")
+    rows = df.selectExpr("x", "b", "event AS label")
+    assert stage.fit(rows).transform(rows).count() == 400
+    with pytest.raises(ValueError, match="recodes"):
+        stage.fit(rows.withColumn("label", rows.label + 1))
 
 
 def test_a_pandas_frame_gets_the_way_out_everywhere(df):

@@ -171,6 +171,13 @@ def test_a_key_keeps_its_side_in_a_table_of_its_own(spark):
         assert train_validation_split(alone, 0.95, keyCols=["id"])[1].count() == 1000
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_side_of_fifty_keys_splits_again_with_the_same_seed(spark, seed):
+    rows = spark.range(5000).selectExpr("id % 50 AS store")
+    train, _ = train_validation_split(rows, keyCols=["store"], seed=seed)
+    assert train_validation_split(train, keyCols=["store"], seed=seed)[1].count() >= 500
+
+
 def test_a_side_of_few_keys_splits_again_without_its_plan(spark):
     train, _ = train_validation_split(spark.range(90), keyCols=["id"])
     copy = spark.createDataFrame(train.collect())

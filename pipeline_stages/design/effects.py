@@ -10,13 +10,13 @@ from scipy import special
 
 from ..numerics.families.family import Family
 from ..numerics.linalg.matrices import Array, Matrix, column_sums, dense, unmixed
-from ..numerics.rows import Block
+from ..numerics.rows import Block, DataError
 from . import expressions
 from .columns import ColumnMaker
 from .encoding import Encoding, made_unique
 from .expressions import ZERO, Expression, number
-from .predictor import Predictor
-from .variables import FLAG, FLAG_LEVELS, NUMBER, Variable
+from .predictor import EDGE, Predictor
+from .variables import FLAG_LEVELS, NUMBER, Variable
 
 NUDGE = 1e-5  # of a predictor, for the mean's second derivative. Only errors rest on that.
 
@@ -29,10 +29,10 @@ class Slope(NamedTuple):
 
 
 class Switch(NamedTuple):
-    """The effect of a condition that stands inside some numbers."""
+    """The effects of a category, or of a condition, that stands inside some numbers."""
 
-    numbers: list[tuple[int, int, int]]  # each one's place, and that of its value before and after
-    flag: int | None  # the variable that is the condition itself, if there is one
+    sides: list[dict[int, int]]  # at each level, where those numbers' values stand instead
+    variable: int | None  # the category itself, if there is one
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ class Effects:
         gradients. `block` has the rows' numbers."""
         columns = replace(block, x=self.maker(block.x, codes))
         eta = columns.predictors(self.coefficients)
+        low, high = self.family.predictor_range
+        if eta.min() < low - EDGE or eta.max() > high + EDGE:
+            raise DataError("Some rows have a mean that the family cannot have. Filter them out.")
         found = [
             *self._slopes(block, codes, columns.x, eta),
             *self._changes(block, codes, columns.x, eta),
@@ -106,15 +109,14 @@ class Effects:
                     yield block.w @ means - reference[0], gradient - reference[1]
 
     def _switches(self, block: Block, codes: Mapping[Any, Array]) -> Iterator[tuple[Array, Array]]:
-        for numbers, flag in self.switches:
-            sides = []
-            for side in 0, 1:
-                values = _replaced(unmixed(block.x), {place: to[side] for place, *to in numbers})
-                flags = {} if flag is None else {flag: np.full(len(block.y), side)}
-                x = self.maker(values, {**codes, **flags})
+        for sides, variable in self.switches:
+            sums = []
+            for code, places in enumerate(sides):
+                level = {} if variable is None else {variable: np.full(len(block.y), code)}
+                x = self.maker(_replaced(unmixed(block.x), places), {**codes, **level})
                 means, first = self._response(replace(block, x=x).predictors(self.coefficients))
-                sides.append((block.w @ means, _sums(x, first * block.w[:, None, None])))
-            yield sides[1][0] - sides[0][0], sides[1][1] - sides[0][1]
+                sums.append((block.w @ means, _sums(x, first * block.w[:, None, None])))
+            yield from ((means - sums[0][0], slopes - sums[0][1]) for means, slopes in sums[1:])
 
     def _response(self, eta: Array) -> tuple[Array, Array]:
         """The (rows, m) means or probabilities, and their (rows, m, c) derivatives."""
@@ -145,9 +147,10 @@ def effects_of(
     variables = predictor.encoding.variables
     places = np.cumsum([0, *(0 if v.is_category else v.width for v in variables)]).tolist()
     numbers = {places[at]: v for at, v in enumerate(variables) if v.kind == NUMBER}
-    flags = {v.expression: at for at, v in enumerate(variables) if v.kind == FLAG}
+    coded = {v.expression: at for at, v in enumerate(variables) if v.is_category}
     further: list[Variable] = []
 
+    @functools.cache
     def added(name: str, expression: Expression) -> int:
         further.append(Variable(name, expression, NUMBER))
         return int(places[-1]) + len(further) - 1
@@ -156,13 +159,14 @@ def effects_of(
     conditions: dict[Expression, list[int]] = {}
     for place, variable in numbers.items():
         for name in expressions.columns(variable.expression):
-            if expressions.column(name) in flags:
+            if expressions.column(name) in coded:
                 conditions.setdefault(expressions.column(name), []).append(place)
             elif (slope := expressions.derivative(variable.expression, name)) != ZERO:
                 derivative = added(f"the slope of {variable.name}", slope)
                 by_column.setdefault(name, []).append((place, derivative))
         for condition in dict.fromkeys(expressions.conditions(variable.expression)):
-            conditions.setdefault(condition, []).append(place)
+            if not any(expressions.column(c) in coded for c in expressions.columns(condition)):
+                conditions.setdefault(condition, []).append(place)
 
     slopes, offset = [], functools.reduce(lambda a, b: ("+", a, b), predictor.offsets, ZERO)
     for name, parts in by_column.items():
@@ -171,23 +175,21 @@ def effects_of(
 
     switches, switch_names = [], []
     for condition, inside in conditions.items():
-        flag = flags.get(condition)
-        if flag is None and all(name in by_column for name in expressions.columns(condition)):
+        at = coded.get(condition)
+        if at is None and all(name in by_column for name in expressions.columns(condition)):
             continue  # it only bends the slopes, as in I((x - 5) * (x > 5))
-        sides = FLAG_LEVELS if flag is None else variables[flag].levels
-        changed = []
-        for place in inside:
-            name, expression = numbers[place].name, numbers[place].expression
-            before, after = (
-                added(name, expressions.substituted(expression, condition, number(int(side))))
-                for side in sides
-            )
-            changed.append((place, before, after))
-        switches.append(Switch(changed, flag))
+        sides = [
+            {
+                place: added(numbers[place].name, _at(numbers[place].expression, condition, level))
+                for place in inside
+            }
+            for level in (FLAG_LEVELS if at is None else variables[at].levels)
+        ]
+        switches.append(Switch(sides, at))
         written = [f"I({expressions.written(condition)})"]
-        switch_names += written if flag is None else variables[flag].column_names(True)
+        switch_names += written if at is None else variables[at].column_names(True)
 
-    switched = {switch.flag for switch in switches}
+    switched = {switch.variable for switch in switches}
     categories = {at: v for at, v in enumerate(variables) if v.is_category and at not in switched}
     levels = [(at, len(variable.levels)) for at, variable in categories.items()]
     slots, slot_names = encoding.slots(), []
@@ -201,6 +203,18 @@ def effects_of(
         extended,
         made_unique([*by_column, *slot_names, *level_names, *switch_names]),
     )
+
+
+def _at(expression: Expression, category: Expression, level: str) -> Expression:
+    """With a column, or a condition, held at one of its levels."""
+    kind, *parts = expression
+    if expression == category:
+        return number(float(level))
+    if expressions.compares_text(expression) and category in parts:
+        return number((dict(parts)[expressions.TEXT] == level) == (kind == "=="))
+    if kind not in expressions.OPERATIONS:
+        return expression
+    return kind, *(_at(part, category, level) for part in parts)
 
 
 def _replaced(numbers: Matrix, places: Mapping[int, int]) -> Matrix:

@@ -48,8 +48,7 @@ class Encoding:
 
     def weight(self, column: str | None) -> Expression | None:
         """Each row's weight, given any `column` of weights."""
-        weight = expressions.column(column) if column else None
-        return ("*", self.trials, weight) if self.trials and weight else self.trials or weight
+        return self.trials or (expressions.column(column) if column else None)
 
     def categories(self) -> dict[int | str, Variable]:
         """By their use: a variable's index, RESPONSE, or LEVEL for the absorbed factor."""

@@ -199,13 +199,6 @@ def renamed(expression: Expression, rename: Callable[[str], str]) -> Expression:
     return kind, *(renamed(part, rename) for part in parts)
 
 
-def substituted(expression: Expression, old: Expression, new: Expression) -> Expression:
-    kind, *parts = expression
-    if expression == old or kind in (COLUMN, NUMBER, TEXT):
-        return new if expression == old else expression
-    return kind, *(substituted(part, old, new) for part in parts)
-
-
 def conditions(expression: Expression) -> list[Expression]:
     """The outermost comparisons in it."""
     if is_condition(expression) or expression[0] in (COLUMN, NUMBER, TEXT):

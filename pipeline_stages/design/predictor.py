@@ -44,7 +44,7 @@ class Predictor:
     @property
     def has_exposures(self) -> bool:
         """Whether an offset of minus infinity gives a mean of zero."""
-        return self.fit.family.link.name == "log"
+        return self.fit.family.link.takes_exposures
 
     @cached_property
     def scalar_terms(self) -> list[ScalarTerm]:

@@ -35,6 +35,11 @@ class Metrics:
         """A pickle holds the figures that are known, and no DataFrame."""
         return vars(self) | {"_rows": None}
 
+    def __copy__(self) -> Metrics:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     @property
     def predictions(self) -> DataFrame:
         return self._scored.labelled.drop(Y, W)

@@ -54,7 +54,7 @@ def census(fitted: DataFrame) -> tuple[int, str]:
     dropped = "count_if(size(get(numbers, 2)) > 0)"
     rows = (
         fitted.groupBy("status")
-        .agg(F.count("*"), F.expr("max(array_max(classes))"), F.expr(dropped))
+        .agg(F.count("*"), F.expr("max(array_max(classes))"), F.expr(dropped), F.count("reason"))
         .collect()
     )
     total, failed = (
@@ -72,6 +72,10 @@ def census(fitted: DataFrame) -> tuple[int, str]:
         sentences.append(
             f"In {incomplete:,} groups a feature is constant or dependent, "
             "and has coefficient 0 and no standard error."
+        )
+    if at_the_edge := sum(row[4] for row in rows if row[0] == FITTED):
+        sentences.append(
+            f"{at_the_edge:,} groups' fits lie at the edge of the link. See their reason."
         )
     return 1 + max(row[2] or 0 for row in rows), " ".join(sentences)
 

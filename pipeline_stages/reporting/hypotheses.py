@@ -233,7 +233,9 @@ class Hypotheses:
         combination, shown = np.zeros(len(self._index)), self._index[self._shown]
         references = {"_".join(pair) for pair in self._record.encoding.references().items()}
         for term, weight in weights.items():
-            if term in references and term not in set(shown):
+            if (term[-1] if isinstance(term, tuple) else term) in references and term not in set(
+                shown
+            ):
                 continue  # its coefficient is zero
             if term not in set(shown):
                 raise ValueError(

@@ -27,7 +27,8 @@ from .schema import FORMAT_VERSION, Contents
 FOLDERS = "metadata", "coefficients", "levels", "cells", "groups", "matrices", "data"
 # What Spark says of files that are missing or broken. Any other failure may be the session's.
 DAMAGE = re.compile(
-    "PATH_NOT_FOUND|CANNOT_READ_FILE_FOOTER|ChecksumException|UNABLE_TO_INFER_SCHEMA"
+    "PATH_NOT_FOUND|CANNOT_READ_FILE_FOOTER|ChecksumException|UNABLE_TO_INFER_SCHEMA|"
+    "ParquetDecodingException|can not read class"
 )
 FETCHED_ROWS = 2**18
 
@@ -250,4 +251,7 @@ def _explaining_failure(path: str) -> Any:
                 f"{path} holds no whole saved stage: its files are missing, cut off or damaged. "
                 f"The cause: {cause}"
             ) from error
-        raise ValueError(f"Spark could not read {path}. The cause: {cause}") from error
+        raise ValueError(
+            f"Spark could not read {path}. If its files are damaged, delete them. "
+            f"The cause: {cause}"
+        ) from error

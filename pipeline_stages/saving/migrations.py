@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..numerics.fit import Fit, NoErrors, Status
 from ..numerics.inference.covariance import CLASSICAL, Covariance, Roots
 from ..numerics.linalg.matrices import Array
 from ..stages.record import Record
-from .schema import ABSORBED, Contents, contents_of
+from .schema import ABSORBED, RESPONSE, Contents, contents_of
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -28,7 +29,7 @@ def from_format_2(contents: Contents) -> Contents:
         return contents
     encoding, levels = saved["encoding"], contents.tables.get("levels")
     indexed = [*enumerate(encoding["variables"]), (ABSORBED, encoding["absorbed"])]
-    for index, variable in indexed:
+    for index, variable in [*indexed, (RESPONSE, encoding["response"])]:
         if levels and variable and variable["kind"] == TEXT:
             names = levels["level"].filter(levels["variable"].to_numpy() == index)
             are_dates = all(DATE.fullmatch(name.as_py()) for name in names)
@@ -39,6 +40,15 @@ def from_format_2(contents: Contents) -> Contents:
     no_cells = "CAST(array() AS array<int>) AS emptyCells"
     frames = {name: frame.selectExpr("*", no_cells) for name, frame in contents.frames.items()}
     return replace(contents, frames=frames)
+
+
+def with_dates_marked(encoding: Encoding, levels: Sequence[Sequence[str]]) -> Encoding:
+    """For a grouped model of format 2, given one group's `levels` of each category."""
+    found = {
+        use: replace(variable, data_type="date") if all(map(DATE.fullmatch, names)) else variable
+        for (use, variable), names in zip(encoding.categories().items(), levels, strict=True)
+    }
+    return encoding.with_categories(found)
 
 
 def from_format_1(

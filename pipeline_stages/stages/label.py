@@ -17,7 +17,7 @@ def label_output(stage: CommonParams, schema: Schema, encoding: Encoding) -> dic
     if not _is_read(name, schema, response):
         is_taken_by_chance = name in schema and not stage.isSet(stage.labelCol)
         return {} if is_taken_by_chance else {"labelCol": name}
-    codes = tuple(str(code) for code in range(max(len(response.levels), 1)))
+    codes = tuple(str(code) for code in range(len(response.levels)))
     is_recoded = response.kind == NUMBERED and response.levels != codes
     if is_recoded or response.expression[0] != expressions.COLUMN:
         raise ValueError(

@@ -112,7 +112,7 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
             warnings.warn(message, FitWarning, stacklevel=5)
 
     def _fitted_on(self, dataset: DataFrame) -> None:
-        self._summary = self._summarise(self._evaluation(dataset))
+        self._summary = self._summarise(self._evaluation(dataset, is_training=True))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         return self._scored(dataset, needs_label=self.getHandleInvalid() == "skip")
@@ -130,7 +130,7 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
 
         outputs: Outputs = {}
         if reads_label:  # a new class is one more, which evaluators count as never predicted
-            label = response_sql(reading.layers, response, "null" if needs_label else "more")
+            label = response_sql(reading.layers, response, "more")
             attributes = {"type": "nominal", "vals": response.level_names}
             outputs["labelCol"] = F.expr(label), attributes if response.levels else {}
         if needs_label:
@@ -170,7 +170,7 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
             raise TypeError("A model with absorbed effects predicts from a dict or a Row.")
         return margins_of_vector(self._record.fit.coefficients, value)
 
-    def _evaluation(self, dataset: DataFrame | None) -> Evaluation:
+    def _evaluation(self, dataset: DataFrame | None, is_training: bool = False) -> Evaluation:
         """The predictions on `dataset`, under the params of this moment."""
         model, encoding, weight = self.copy(), self._record.encoding, self._roles().weight
         model._set(lowerCol=None, upperCol=None)
@@ -183,7 +183,9 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
         if dataset is not None:
             if self.getLabelCol() in Schema(dataset) and encoding.is_formula:
                 model.setLabelCol("")
-            options = weight, skip, self.getIntermediateStorageLevel()
+            absorbed = self._record.fit.absorbed
+            without_singletons = bool(is_training and absorbed and absorbed.singletons)
+            options = weight, skip, self.getIntermediateStorageLevel(), without_singletons
             outputs = tuple(model._outputs().values())
             rows = Scored(model._scored, model._predictor, dataset, outputs, *options)
         columns = self.getFeaturesCol(), self.getLabelCol(), model.getPredictionCol(), weight

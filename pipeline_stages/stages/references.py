@@ -1,6 +1,10 @@
-"""A reference level whose labels are all alike makes every other level's coefficient infinite."""
+"""A reference level whose labels are all alike makes every other level's coefficient infinite.
+
+So does a cell of an interaction that lies at a reference level.
+"""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,24 +25,19 @@ def with_sound_references[R](
 ) -> tuple[TrainingData, Fit, R]:
     """The rows and what `fit_rows` gives for them, fitted again if a reference must give way."""
     fit, rest = fit_rows(data)
-    encoding, separated = data.encoding, fit.positions[fit.separated] - 1
-    suspects = [
-        term.variables[0]
-        for term, span in encoding.spans()
-        if term.contrasts == (True,) and np.isin(range(span.start, span.stop), separated).all()
-    ]
-    if not suspects or not len(separated) or fit.no_errors == NoErrors.BOUNDED:
+    encoding, references, messages = data.encoding, {}, []
+    if not (len(fit.separated) and encoding.has_categories) or fit.no_errors == NoErrors.BOUNDED:
         return data, fit, rest
 
-    of = functools.partial(_outcomes, encode=data.encoder, family=fit.family, variables=suspects)
-    references, messages = {}, []
-    for at, outcomes in zip(suspects, data.passes.run(of, add), strict=True):
-        variable, is_mixed = encoding.variables[at], outcomes.all(axis=0)
-        if is_mixed.any() and not is_mixed[0]:
-            references[variable.name] = variable.levels[first := int(np.argmax(is_mixed))]
+    pairs = (pair for t in encoding.terms for pair in zip(t.variables, t.contrasts, strict=True))
+    gaps = _missing_outcomes(data, fit.family)
+    for at in sorted({at for at, has_reference in pairs if has_reference}):
+        if best := int(np.argmin(gaps[at])):
+            variable = encoding.variables[at]
+            references[variable.name], names = variable.levels[best], variable.level_names
             messages.append(
-                f"The level {variable.level_names[0]!r} of {variable.name!r} has no finite "
-                f"estimate, so {variable.level_names[first]!r} is the reference in its place."
+                f"The level {names[0]!r} of {variable.name!r} has no finite estimate, "
+                f"so {names[best]!r} is the reference in its place."
             )
     if not references:
         return data, fit, rest
@@ -48,14 +47,30 @@ def with_sound_references[R](
     return data, *fit_rows(data)
 
 
-def _outcomes(
-    block: RawBlock, encode: Encoder, family: Family, variables: list[int]
-) -> tuple[Array, ...]:
-    """For each variable, the (outcomes, levels) counts of rows."""
-    codes, outcomes = encode.codes(block), family.outcomes(encode(block).y)
-    sizes = {
-        use: len(lookup.codes) for use, lookup in zip(encode.uses, encode.lookups, strict=True)
+def _missing_outcomes(data: TrainingData, family: Family) -> dict[int, Array]:
+    """By category, how many outcomes each level and its cells lack. It takes a pass."""
+    encoding, gaps = data.encoding, dict[int, Array]()
+    shapes = {
+        categories: tuple(len(encoding.variables[at].levels) for at in categories)
+        for categories in map(encoding.categories_of, encoding.terms)
+        if categories
     }
-    return tuple(
-        np.array([np.bincount(codes[at], has, sizes[at]) for has in outcomes]) for at in variables
-    )
+    of = functools.partial(_outcome_counts, encode=data.encoder, family=family, shapes=shapes)
+    for categories, counts in zip(shapes, data.passes.run(of, add), strict=True):
+        missing = (counts[1:] == 0).sum(axis=0) * (counts[0] > 0)  # an empty cell lacks none
+        for axis, at in enumerate(categories):
+            by_level = np.moveaxis(missing, axis, 0).reshape(missing.shape[axis], -1).sum(axis=1)
+            gaps[at] = gaps.get(at, 0) + by_level
+    return gaps
+
+
+def _outcome_counts(
+    block: RawBlock, encode: Encoder, family: Family, shapes: dict[tuple[int, ...], tuple[int, ...]]
+) -> tuple[Array, ...]:
+    """For each set of categories, all rows and those of each outcome, by their levels."""
+    codes, outcomes, counts = encode.codes(block), family.outcomes(encode(block).y), []
+    for categories, shape in shapes.items():
+        cells = np.ravel_multi_index(tuple(codes[at] for at in categories), shape)
+        by_outcome = [np.bincount(cells, has, math.prod(shape)) for has in (None, *outcomes)]
+        counts.append(np.reshape(by_outcome, (-1, *shape)))
+    return tuple(counts)

@@ -43,6 +43,7 @@ def test_absorbed_levels_of_one_row_are_dropped_and_counted(df, params):
     assert_allclose(model.summary.coefficientTable, expected.coefficientTable, rtol=1e-8)
     found = model.summary
     assert_allclose([found.r2, found.aic, found.numDropped], [expected.r2, expected.aic, 340])
+    assert found.meanAbsoluteError == pytest.approx(expected.meanAbsoluteError)
     assert "5 levels of firm, and dropped 340" in str(found)
     assert_allclose(predictions(model, df)[60:], ROWS.y[60:])
 
@@ -73,3 +74,11 @@ def test_a_condition_inside_a_number_has_one_marginal_effect(df, terms, name):
     assert effects.index.tolist() == ["x", "z", name] and effects[name] == pytest.approx(
         after - before
     )
+
+
+def test_a_levels_marginal_effect_goes_through_comparisons_with_it(df):
+    model = Linear(formula='y ~ a + I(t * (a == "a3"))').fit(df)
+    means = [predictions(model, df.withColumn("a", F.lit(f"a{k}"))).mean() for k in (1, 2, 3)]
+    effects = model.marginalEffects(df).estimate
+    assert effects.index.tolist() == ["t", "a_a2", "a_a3"]
+    assert_allclose(effects[1:], np.subtract(means[1:], means[0]))

@@ -170,7 +170,7 @@ def fit_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> tuple[
         deviance=row["deviance"],
         null_deviance=row["nullDeviance"],
         history=history,
-        status=Status.CONVERGED,
+        status=Status.BOUNDARY if row["reason"] else Status.CONVERGED,
         log_likelihood=row["logLikelihood"],
         dispersion=row["dispersion"],
         covariance=covariance,

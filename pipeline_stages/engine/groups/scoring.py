@@ -74,15 +74,12 @@ class GroupReading(Reading):
         has_keys = (f"{name} IS NOT NULL" for name in self.key_names)
         return f"({' AND '.join([f'{self.model["status"]} IS NULL', *has_keys])})"
 
-    def response(self, keeps_unseen: bool) -> str:
+    def response(self) -> str:
         """The label as a number, by its group's own classes, of which a new one is one more."""
         response = self.predictor.encoding.response
         if not response.is_category:
             return self.layers.value(response.expression)
-        code = self._code(RESPONSE, self.layers.level(response))
-        return (
-            f"double({code if keeps_unseen else f'nullif({code}, size({self.known[RESPONSE]}))'})"
-        )
+        return f"double({self._code(RESPONSE, self.layers.level(response))})"
 
     def add_margin(self, classes: int) -> str:
         """The name of the predictor or, for several `classes`, of an array with one for each."""

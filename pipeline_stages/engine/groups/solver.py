@@ -17,7 +17,9 @@ from ...numerics.solvers.least_squares import fit_least_squares
 from ..read.levels import Encoder, RawBlock
 
 FITTED, TOO_FEW, ONE_CLASS, REFUSED = "fitted", "too few rows", "one class", "refused"
-UNFINISHED = {Status.SEPARATED: "separated", Status.BOUNDARY: "separated"}
+AT_THE_EDGE = (
+    "Some means are at the edge of the link, so the standard errors are not to be trusted."
+)
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,9 @@ class GroupSolver:
             return GroupFit(fit)
         if fit.residual_df <= 0 and not fit.penalised:
             return GroupFit(TOO_FEW)
-        if not fit.converged:
-            return GroupFit(UNFINISHED.get(fit.status, "not converged"))
-        return GroupFit(FITTED, "", fit, encoding, data.passes)
+        if fit.status not in (Status.CONVERGED, Status.BOUNDARY):
+            return GroupFit("separated" if fit.status == Status.SEPARATED else "not converged")
+        return GroupFit(FITTED, "" if fit.converged else AT_THE_EDGE, fit, encoding, data.passes)
 
     def _fit(self, data: Rows, encoding: Encoding) -> Fit | str:
         """The fit, or the status of a group that has none."""

@@ -93,10 +93,10 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
     rows = len(parts[0].lengths)
     _checked_width(parts, layout)
     audit.rows += rows
-    invalid = np.zeros(rows, bool)
+    invalid, is_idle = np.zeros((2, rows), bool)
 
     def missing(fault: tuple[Any, ...], where: Array) -> None:
-        invalid[where] = True
+        invalid[where] = ~is_idle[where]
         if not layout.skip:
             count(fault, invalid[where])
 
@@ -110,6 +110,8 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
         is_idle = np.isneginf(roles[OFFSET]) & (roles[LABEL] == 0)
         roles[OFFSET] = np.where(is_idle, 0.0, roles[OFFSET])
         roles[WEIGHT] = np.where(is_idle, 0.0, roles.get(WEIGHT, 1.0))
+    if {LABEL, WEIGHT} <= roles.keys():  # nor does a rate of 0 / 0 count, at a weight of zero
+        roles[LABEL] = np.where(roles[WEIGHT] == 0, 0.0, roles[LABEL])
     for role, values in roles.items():
         missing((faults.MISSING, role), ~np.isfinite(values))
     for name in layout.keys:

@@ -216,7 +216,9 @@ def _spells_alike(variable: Variable, field: T.StructField) -> bool:
     """Whether the column's type spells its values as the fit's did."""
     types = {variable.data_type, data_type(field)}
     is_text = isinstance(field.dataType, T.AtomicType) and not isinstance(field.dataType, NUMERIC)
-    return is_text and (not variable.data_type or len(types) == 1 or types <= SPELT_ALIKE)
+    if not variable.data_type:  # in an old model, which would have been marked had it dates
+        return is_text and not isinstance(field.dataType, T.DateType)
+    return is_text and (len(types) == 1 or types <= SPELT_ALIKE)
 
 
 def _check_text_levels(variable: Variable, field: T.StructField) -> None:
@@ -230,8 +232,20 @@ def _check_text_levels(variable: Variable, field: T.StructField) -> None:
 
 
 def _check_numbered_levels(variable: Variable, kind: T.DataType | None) -> None:
-    """Refuses floats that lack the digits to hold a level."""
-    if not isinstance(kind, T.FloatType | T.DoubleType) or variable.data_type == kind.typeName():
+    """Refuses floats that lack the digits to hold a level, or whose own digits the fit took."""
+    if kind is None or variable.data_type == kind.typeName():
+        return
+    are_whole = bool(variable.levels) and not any("." in level for level in variable.levels)
+    # A grouped model has no levels of its own to try.
+    is_unknown = variable.data_type and not variable.levels and isinstance(kind, T.FloatType)
+    if variable.kind == NUMBERED and (
+        is_unknown or (variable.data_type == "float" and not are_whole)
+    ):
+        raise TypeError(
+            f"Column {variable.name!r} is {kind.typeName()}, but was "
+            f"{variable.data_type} in the fit. Read it in that type."
+        )
+    if not isinstance(kind, T.FloatType | T.DoubleType):
         return
     rounded = np.float32 if isinstance(kind, T.FloatType) else float
     for code, level in enumerate(variable.levels):

@@ -51,10 +51,10 @@ def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
             raise ValueError(f"Column {lists[0]!r} holds vectors, which can only be a term alone.")
     for offset in parsed.offsets:
         schema.check(offset, "formula")
-    if parsed.trials and not roles.takes_trials:
+    if parsed.trials and (roles.weight or not roles.takes_trials):
         raise ValueError(
             'cbind(successes, failures) needs GeneralizedLinearRegression(family="binomial"), '
-            "or the quasibinomial family, with weightType left unset."
+            "or the quasibinomial family, with weightCol and weightType left unset."
         )
     intercept = roles.intercept and parsed.intercept
     if not (intercept or variables):

@@ -88,7 +88,10 @@ def _problems(audit: Audit, source: Source, layout: Layout) -> Iterator[str]:
 def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout) -> str:
     match fault:
         case kinds.MISSING, role if role == OFFSET and layout.has_exposures:
-            rule = "Only a row whose label is zero may have no exposure."
+            rule = (
+                "Only a row whose label is zero may have no exposure, and Spark's log(0) is null: "
+                "write offset(log(exposure)) in a formula."
+            )
             return f"{_role(source, role)} is null, NaN or infinite {rows}. {rule} {SKIP}"
         case kinds.MISSING, role:
             return f"{_role(source, role)} is null, NaN or infinite {rows}. {SKIP}"

@@ -50,6 +50,8 @@ class Source:
         }.items():
             if name:
                 self.schema.number(name, param)
+        if self.encoding.trials:
+            self.schema.check(self.encoding.trials, "formula")
         for name in roles.clusters:
             self.schema.field(name, "clusterCol")
         return self
@@ -103,7 +105,7 @@ class Source:
         levels = tuple(most.get(str(use), limits.levels) for use in self.categories)
         columns = len(self.parts), tuple(self.numbers), tuple(self.keys), levels
         label_rules = family.label_rules if family else ()
-        has_exposures = family is not None and family.link.name == "log"
+        has_exposures = family is not None and family.link.takes_exposures
         places = {use: place for place, use in enumerate(self.categories)}
         crossings = tuple(tuple(places[at] for at in some) for some in self.encoding.crossings())
         rules = self.roles.skip, label_rules, folds, limits

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pyspark.errors import SparkRuntimeException
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from ...design import expressions
@@ -37,6 +37,7 @@ class Scored:
     weight: str | None
     skip: bool
     storage: str
+    without_singletons: bool = False  # of an absorbed factor, as in the fit's own figures
 
     @property
     def y(self) -> Column:
@@ -53,7 +54,16 @@ class Scored:
     @cached_property
     def labelled(self) -> DataFrame:
         """The predictions, with `y` and `w`."""
-        return self.transform(self.usable.drop(*self.outputs))
+        rows = self.transform(self.usable.drop(*self.outputs))
+        predictor = self.predictor_for(None)
+        if not (self.without_singletons and (absorbed := predictor.encoding.absorbed)):
+            return rows
+        level = Window.partitionBy(Schema(rows).column(absorbed.name))
+        is_frequency = predictor.fit.observations != predictor.fit.rows
+        count = F.sum(self.w if is_frequency else F.signum(self.w)).over(level)
+        return (
+            rows.withColumn(f"{W} count", count).where(column(f"{W} count") > 1).drop(f"{W} count")
+        )
 
     @cached_property
     def usable(self) -> DataFrame:

@@ -194,8 +194,8 @@ def settled(reading: Reading, margin: str, is_valid: str, errors: dict[str, str]
             errors = errors | {is_outside: f"raise_error({sql.text(message)})"}
         else:
             is_valid = f"{is_valid} AND NOT ({is_outside})"
-    if reading.is_unexposed:
-        value = f"if({reading.is_unexposed}, -{INFINITY}, {value})"
+    if reading.is_unexposed:  # whose mean is zero at any level, seen or not
+        errors = {reading.is_unexposed: f"-{INFINITY}"} | errors
     if predictor.invalid == "skip":
         layers.df = layers.df.where(is_valid)
     if predictor.invalid != "keep" and not errors and value == margin:

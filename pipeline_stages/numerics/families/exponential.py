@@ -20,7 +20,7 @@ NOT_POSITIVE = LabelRule(
 NO_SHARE = LabelRule(
     lambda y: (y < 0) | (y > 1),
     "is outside 0 to 1",
-    "Give each row's share of successes, and its number of trials as weightCol.",
+    "Give each row's share of successes, and its trials as weightCol, or two counts in cbind().",
 )
 # Under a link that reaches zero, a label of zero counts as this. A step then stops just short of
 # the edge of the domain, where the variance would vanish.

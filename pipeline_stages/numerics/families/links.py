@@ -24,7 +24,7 @@ class Link:
 
     def prediction(self, eta: Array) -> Array:
         """`mean`, also for a new row outside the domain that a fit keeps to, as in R and MLlib."""
-        return self.mean(eta)
+        return np.where(np.isneginf(eta), 0.0, self.mean(eta))
 
     def slope(self, eta: Array) -> Array:
         """The derivative of `mean`."""
@@ -34,6 +34,11 @@ class Link:
     def is_logarithmic(self) -> bool:
         """Whether the mean reaches zero only as the predictor runs to minus infinity."""
         return True
+
+    @property
+    def takes_exposures(self) -> bool:
+        """Whether an offset is the logarithm of an exposure, and may be that of zero."""
+        return self.name in ("log", "cloglog")
 
 
 @dataclass(frozen=True)
