@@ -13,7 +13,7 @@ from .regression import (
     NormalEquationRegression,
     NormalEquationRegressionCV,
 )
-from .reporting.advice import FitWarning
+from .report.advice import FitWarning
 from .split import train_validation_split
 
 __all__ = [

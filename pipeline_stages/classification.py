@@ -13,17 +13,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import special
 
-from .design import expressions
-from .engine import sql
-from .engine.groups.solver import GroupSolver
-from .engine.passes import arrangement
-from .engine.passes.training_data import TrainingData
-from .engine.read.batches import MAX_BLOCK_BYTES
-from .engine.read.columns import class_names, declared_classes
-from .engine.read.faults import subject
-from .engine.read.layout import Limits
-from .engine.read.source import Source
-from .engine.scoring.outputs import class_sql, mean_sql, winner_sql
+from .model import expressions
 from .numerics.families.census import Census
 from .numerics.families.classes import Classes, check_classes
 from .numerics.fit import Fit, Settings
@@ -33,11 +23,21 @@ from .numerics.linalg.moments import MAX_FEATURES
 from .numerics.solvers import descent
 from .numerics.solvers.block_fits import BlockFits
 from .numerics.solvers.divide_and_conquer import USE_THE_DEFAULT, Conquest, fit_by_blocks
-from .reporting.advice import FitWarning
-from .reporting.classifier_metrics import LogisticMetrics
-from .reporting.evaluation import Evaluation
-from .reporting.logistic import LogisticSummary
-from .saving.mllib import native_model
+from .report.advice import FitWarning
+from .report.classifier_metrics import LogisticMetrics
+from .report.evaluation import Evaluation
+from .report.logistic import LogisticSummary
+from .spark import sql
+from .spark.groups.solver import GroupSolver
+from .spark.passes import arrangement
+from .spark.passes.training_data import TrainingData
+from .spark.read.batches import MAX_BLOCK_BYTES
+from .spark.read.columns import class_names, declared_classes
+from .spark.read.faults import subject
+from .spark.read.layout import Limits
+from .spark.read.source import Source
+from .spark.saving.mllib import native_model
+from .spark.scoring.outputs import class_sql, mean_sql, winner_sql
 from .stages.checks import accessors, flag, one_of, param, whole
 from .stages.classifier_params import BoundParams, ClassifierParams
 from .stages.estimator import BaseEstimator, way_out

@@ -6,12 +6,7 @@ from pyspark.ml.param import shared
 from pyspark.ml.regression import GeneralizedLinearRegressionModel
 from pyspark.sql import DataFrame
 
-from .design import expressions
-from .engine.groups.solver import GroupSolver
-from .engine.read.batches import MAX_BLOCK_BYTES
-from .engine.read.faults import subject
-from .engine.read.layout import OFFSET, Limits
-from .engine.read.source import Source
+from .model import expressions
 from .numerics.families.census import Census
 from .numerics.families.exponential import Tweedie
 from .numerics.families.family import Family
@@ -19,9 +14,14 @@ from .numerics.fit import Settings
 from .numerics.linalg.moments import MAX_FEATURES
 from .numerics.rows import Rows
 from .numerics.solvers.any_width import fit_any_width
-from .reporting.evaluation import Evaluation
-from .reporting.generalized import GeneralizedLinearMetrics, GeneralizedLinearSummary
-from .saving.mllib import native_model
+from .report.evaluation import Evaluation
+from .report.generalized import GeneralizedLinearMetrics, GeneralizedLinearSummary
+from .spark.groups.solver import GroupSolver
+from .spark.read.batches import MAX_BLOCK_BYTES
+from .spark.read.faults import subject
+from .spark.read.layout import OFFSET, Limits
+from .spark.read.source import Source
+from .spark.saving.mllib import native_model
 from .stages.checks import accessors
 from .stages.estimator import BaseEstimator
 from .stages.glm_params import FamilyParams

@@ -12,31 +12,33 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from .design.encoding import RESPONSE, Encoding
-from .design.listing import listed
-from .design.variables import NUMBERED
-from .engine.groups import lasting, results
-from .engine.groups.fitting import fit_groups, group_names
-from .engine.groups.keys import check_key_type, is_key
-from .engine.groups.scoring import GroupReading
-from .engine.groups.solver import FITTED
-from .engine.read.columns import Schema
-from .engine.read.source import check_batch
-from .engine.scoring.response import skip_unanswered
+from .model import groups as results
+from .model.encoding import RESPONSE, Encoding
+from .model.fitted import FittedModel
+from .model.groups import FITTED
+from .model.listing import listed
+from .model.saved import schema as saved
+from .model.saved.migrations import with_dates_marked
+from .model.variables import NUMBERED
 from .numerics.families.classes import Classes
 from .numerics.fit import Fit, NoErrors, Status
-from .reporting import group_tables, row_columns
-from .reporting.advice import FitWarning
-from .saving import schema as saved
-from .saving.files import Saved
-from .saving.migrations import with_dates_marked
-from .saving.stages import Persistent
+from .report.advice import FitWarning
+from .spark.groups import lasting
+from .spark.groups import tables as group_tables
+from .spark.groups.fitting import fit_groups, group_names
+from .spark.groups.keys import check_key_type, is_key
+from .spark.groups.scoring import GroupReading
+from .spark.read.columns import Schema
+from .spark.read.source import check_batch
+from .spark.saving.files import Saved
+from .spark.scoring import row_columns
+from .spark.scoring.response import skip_unanswered
 from .stages.checks import accessors, list_of, param, text
 from .stages.estimator import BaseEstimator
 from .stages.label import label_output, warn_of_another_label
 from .stages.model import BaseModel, named_outputs
 from .stages.params import CommonParams, IntervalParams
-from .stages.record import Record
+from .stages.persistence import Persistent
 
 
 def wrapped(name: str, value: Any) -> BaseEstimator[Any]:
@@ -140,12 +142,14 @@ class GroupedModel(Model, GroupedParams):
             max(row["classes"], default=-1) + 1,
             list(encoding.response.level_names),
         )
-        return self._ordinary(Record(fit, encoding, passes, row["skipped"], classes, class_names))
+        return self._ordinary(
+            FittedModel(fit, encoding, passes, row["skipped"], classes, class_names)
+        )
 
     def __repr__(self) -> str:
         return f"GroupedModel: uid={self.uid}, groupCols={self.getGroupCols()}"
 
-    def _ordinary(self, record: Record) -> BaseModel[Any]:
+    def _ordinary(self, record: FittedModel) -> BaseModel[Any]:
         stage = self._stage()
         assert stage._model_class is not None
         model: BaseModel[Any] = stage._model_class(record)
@@ -171,7 +175,7 @@ class GroupedModel(Model, GroupedParams):
             Status.CONVERGED,
             no_errors=NoErrors.under(own.settings),
         )
-        return self._ordinary(Record(fit, self._encoding, 0, 0, self._classes))
+        return self._ordinary(FittedModel(fit, self._encoding, 0, 0, self._classes))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         model, schema = self._template(), Schema(dataset)

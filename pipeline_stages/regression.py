@@ -10,11 +10,7 @@ import numpy as np
 from pyspark.ml.regression import LinearRegressionModel
 from pyspark.sql import DataFrame
 
-from .design.roles import Roles
-from .engine.groups.solver import GroupSolver
-from .engine.passes.training_data import TrainingData
-from .engine.read.columns import Schema
-from .engine.read.layout import Limits
+from .model.roles import Roles
 from .numerics.families.huber import Huber
 from .numerics.fit import Settings, Status
 from .numerics.inference.covariance import CLASSICAL
@@ -23,10 +19,14 @@ from .numerics.solvers import cross_validation, descent
 from .numerics.solvers.absorption import fit_absorbed
 from .numerics.solvers.least_squares import LEAST_SQUARES, fit_least_squares
 from .numerics.solvers.verdict import NARROW
-from .reporting.advice import FitWarning
-from .reporting.evaluation import Evaluation
-from .reporting.linear import LinearMetrics, LinearSummary
-from .saving.mllib import native_model
+from .report.advice import FitWarning
+from .report.evaluation import Evaluation
+from .report.linear import LinearMetrics, LinearSummary
+from .spark.groups.solver import GroupSolver
+from .spark.passes.training_data import TrainingData
+from .spark.read.columns import Schema
+from .spark.read.layout import Limits
+from .spark.saving.mllib import native_model
 from .stages import least_squares
 from .stages.checks import accessors, list_of, one_of, param, real, text, whole
 from .stages.estimator import BaseEstimator, way_out

@@ -9,12 +9,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from .design.listing import listed
-from .engine import sql
-from .engine.draws import Draws, Look, changing_columns, unless_changed
-from .engine.passes.arrangement import with_copy_numbers
-from .engine.plans import LogicalPlan
-from .engine.read.columns import Schema, check_frame
+from .model.listing import listed
+from .spark import sql
+from .spark.draws import Draws, Look, changing_columns, unless_changed
+from .spark.passes.arrangement import with_copy_numbers
+from .spark.plans import LogicalPlan
+from .spark.read.columns import Schema, check_frame
 from .stages.checks import real, whole
 
 WRITE_OUT = "Write the data out first, and split what you read back."

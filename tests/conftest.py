@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 from pyspark.sql import SparkSession
 
-from pipeline_stages.engine.passes import shipping, stores, training_data
+from pipeline_stages.spark.passes import shipping, stores, training_data
 
 os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")

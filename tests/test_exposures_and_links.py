@@ -156,7 +156,7 @@ def test_cbind_counts_successes_and_failures_in_every_figure(spark, tmp_path):
 def test_a_models_passes_follow_its_storage_level(df, monkeypatch, method):
     stage = Linear() if method == "update" else GLM(family="poisson")
     model = stage.setParams(formula="claims ~ x + a", intermediateStorageLevel="NONE").fit(df)
-    monkeypatch.setattr("pipeline_stages.engine.passes.stores.FolderStore.reduce", pytest.fail)
+    monkeypatch.setattr("pipeline_stages.spark.passes.stores.FolderStore.reduce", pytest.fail)
     monkeypatch.setattr(type(df), "persist", pytest.fail)
     assert repr(getattr(model, method)(df))
 

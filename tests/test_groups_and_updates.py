@@ -10,7 +10,7 @@ from pyspark.ml import Pipeline, PipelineModel
 from support import estimates, frame, problem, setting, table, values
 
 import pipeline_stages as ps
-from pipeline_stages.engine.groups import task
+from pipeline_stages.spark.groups import task
 
 pytestmark = pytest.mark.contract
 Linear, Logit = ps.NormalEquationRegression, ps.DivideAndConquerLogisticRegression

@@ -20,7 +20,7 @@ from pipeline_stages import (
     LogisticModel,
     NormalEquationRegression,
 )
-from pipeline_stages.saving import files, tables
+from pipeline_stages.spark.saving import files, tables
 
 pytestmark = pytest.mark.contract
 RELEASED = ROOT / "tests" / "saved_models"

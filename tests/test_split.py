@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from support import setting, values
 
 from pipeline_stages import train_validation_split
-from pipeline_stages.engine import draws
+from pipeline_stages.spark import draws
 
 pytestmark = pytest.mark.contract
 

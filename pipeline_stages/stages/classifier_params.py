@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from pyspark.ml.param import shared
 
-from ..design.roles import Roles
+from ..model.roles import Roles
 from ..numerics.fit import Bounds
 from ..numerics.linalg.matrices import Array
 from .checks import accessors, list_of, matrix, one_of, param, real, text, vector

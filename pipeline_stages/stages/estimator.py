@@ -9,20 +9,20 @@ import numpy as np
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
-from ..engine.groups.solver import GroupSolver
-from ..engine.passes.training_data import TrainingData, opened
-from ..engine.read import faults
-from ..engine.read.batches import MAX_BLOCK_BYTES, check_width
-from ..engine.read.layout import Limits
-from ..engine.read.source import Source
+from ..model.fitted import FittedModel
 from ..numerics.families.family import Family
 from ..numerics.fit import Fit, Settings
 from ..numerics.inference.covariance import CLASSICAL
-from ..saving.stages import Persistent
+from ..spark.groups.solver import GroupSolver
+from ..spark.passes.training_data import TrainingData, opened
+from ..spark.read import faults
+from ..spark.read.batches import MAX_BLOCK_BYTES, check_width
+from ..spark.read.layout import Limits
+from ..spark.read.source import Source
 from .label import label_output
 from .model import BaseModel
 from .params import IntervalParams, StorageParams
-from .record import Record
+from .persistence import Persistent
 
 
 def way_out(settings: Settings, use_descent: str) -> str:
@@ -104,10 +104,10 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
         return replace(self._settings(), intercept=data.intercept)
 
     def _model(self, kind: type[M], fit: Fit, data: TrainingData, **record: Any) -> M:
-        """`record` holds further fields of the model's `Record`."""
+        """`record` holds further fields of the model's `FittedModel`."""
         if not np.isfinite(fit.coefficients).all():
             raise ValueError("The coefficients overflow. Rescale the features or the label.")
-        own = Record(fit, data.encoding, data.passes.count, data.passes.audit.skipped)
+        own = FittedModel(fit, data.encoding, data.passes.count, data.passes.audit.skipped)
         model = kind(replace(own, **record))
         self._copyValues(model._resetUid(self.uid))
         model._fitted_on(data.source.df)

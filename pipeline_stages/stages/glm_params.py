@@ -3,30 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from ..design.roles import Roles
-from ..numerics.families import exponential
+from ..model.families import FAMILIES, family_for
+from ..model.roles import Roles
 from ..numerics.families.family import Family
-from ..numerics.families.links import LINKS, LOG_SHARE, Link, Power
+from ..numerics.families.links import LINKS
 from .checks import accessors, one_of, param, real, text
 from .params import CommonParams
-
-COUNT_LINKS, SHARE_LINKS = ("log", "identity", "sqrt"), ("logit", "probit", "cloglog", "log")
-# Each family's links, its default first.
-FAMILIES: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "gaussian": (exponential.Gaussian, ("identity", "log", "inverse")),
-    "binomial": (exponential.Binomial, SHARE_LINKS),
-    "poisson": (exponential.Poisson, COUNT_LINKS),
-    "gamma": (exponential.Gamma, ("inverse", "identity", "log")),
-    "tweedie": (exponential.Tweedie, ("log", "identity", "inverse", "sqrt")),
-    "quasipoisson": (exponential.QuasiPoisson, COUNT_LINKS),
-    "quasibinomial": (exponential.QuasiBinomial, SHARE_LINKS),
-    "negativebinomial": (exponential.NegativeBinomial, COUNT_LINKS),
-}
-
-
-def link_named(name: str, family: type[Family]) -> Link:
-    is_share = issubclass(family, exponential.Binomial)
-    return LOG_SHARE if is_share and name == "log" else LINKS[name]
 
 
 def variance_power(name: str, value: Any) -> float:
@@ -69,21 +51,4 @@ class FamilyParams(CommonParams):
         return self._named(self.linkPredictionCol) | super()._outputs()
 
     def _family(self) -> Family:
-        name, link, power = (
-            self.getFamily(),
-            self._optional(self.link),
-            self._optional(self.linkPower),
-        )
-        kind, links = FAMILIES[name]
-        if link and link not in links:
-            raise ValueError(f"The {name} family takes the links {', '.join(links)}, not {link}.")
-        if name == "tweedie":
-            if link and power is not None and LINKS[link] != Power(power):
-                raise ValueError("link and linkPower disagree. Set only one of them.")
-            usual = Power(1 - self.getVariancePower() if power is None else power)
-            return exponential.Tweedie(LINKS.get(link, usual), self.getVariancePower())  # type: ignore[arg-type]
-        family: Family = kind(link_named(link or links[0], kind))
-        if isinstance(family, exponential.NegativeBinomial):
-            theta = self._optional(self.theta)
-            return replace(family, theta=theta or 1.0, is_theta_estimated=theta is None)
-        return family
+        return family_for(self._values())

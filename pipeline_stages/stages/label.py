@@ -2,10 +2,10 @@
 
 import warnings
 
-from ..design import expressions
-from ..design.encoding import Encoding
-from ..design.variables import NUMBERED, Variable
-from ..engine.read.columns import Schema
+from ..model import expressions
+from ..model.encoding import Encoding
+from ..model.variables import NUMBERED, Variable
+from ..spark.read.columns import Schema
 from .params import CommonParams
 
 

@@ -6,21 +6,21 @@ from dataclasses import replace
 import numpy as np
 from pyspark.sql import DataFrame
 
-from ..design.encoding import Encoding
-from ..design.roles import Roles
-from ..engine.passes.training_data import TrainingData, opened
-from ..engine.read import faults
-from ..engine.read.batches import MAX_BLOCK_BYTES, check_width
-from ..engine.read.columns import Schema
-from ..engine.read.layout import Limits
-from ..engine.read.levels import LevelTally
-from ..engine.read.source import Source, check_batch
+from ..model.encoding import Encoding
+from ..model.fitted import FittedModel
+from ..model.roles import Roles
 from ..numerics.fit import Settings
 from ..numerics.inference.covariance import CLASSICAL
 from ..numerics.linalg.moments import MAX_FEATURES, Moments
 from ..numerics.solvers.least_squares import fit_from_sums
-from ..reporting import advice
-from .record import Record
+from ..report import advice
+from ..spark.passes.training_data import TrainingData, opened
+from ..spark.read import faults
+from ..spark.read.batches import MAX_BLOCK_BYTES, check_width
+from ..spark.read.columns import Schema
+from ..spark.read.layout import Limits
+from ..spark.read.levels import LevelTally
+from ..spark.read.source import Source, check_batch
 
 MOST_SUMS = MAX_FEATURES * 11 // 10  # columns, with the reference levels'
 REFIT = "Fit all the rows again."
@@ -47,13 +47,13 @@ def own_sums(sums: Moments, encoding: Encoding) -> Moments:
 
 
 def updated(
-    record: Record,
+    record: FittedModel,
     df: DataFrame,
     encoding: Encoding,
     roles: Roles,
     settings: Settings,
     storage: str,
-) -> Record:
+) -> FittedModel:
     """The record of a fit of the old rows and `df`.
 
     `encoding` is the old one, in `df`'s columns.
@@ -98,10 +98,10 @@ def updated(
             f"would lose digits: the old rows are needed. {REFIT}"
         )
     skipped = record.skipped + data.passes.audit.skipped
-    return Record(fit, grown, data.passes.count, skipped, sums=sums)
+    return FittedModel(fit, grown, data.passes.count, skipped, sums=sums)
 
 
-def _sums_to_add_to(record: Record) -> Moments:
+def _sums_to_add_to(record: FittedModel) -> Moments:
     covariance, sums = record.fit.covariance, record.loaded_sums()
     if covariance and covariance.kind != CLASSICAL:
         raise ValueError(

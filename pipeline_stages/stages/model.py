@@ -12,26 +12,26 @@ from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
-from ..design import expressions
-from ..design.predictor import Predictor
-from ..engine.read.columns import Schema
-from ..engine.scoring.evaluation import Scored
-from ..engine.scoring.margins import Reading, add_margin
-from ..engine.scoring.matching import matched
-from ..engine.scoring.one_row import margins_of_row, margins_of_vector, within_range
-from ..engine.scoring.outputs import mean_sql
-from ..engine.scoring.response import response_sql, skip_unanswered
+from ..model import expressions
+from ..model.fitted import FittedModel
+from ..model.predictor import Predictor
+from ..model.saved import schema as saved
 from ..numerics.linalg.matrices import Array
-from ..reporting import row_columns
-from ..reporting.advice import FitWarning, concerns
-from ..reporting.evaluation import Evaluation
-from ..reporting.marginal_effects import marginal_effects
-from ..saving import schema as saved
-from ..saving.sql import prediction_sql
-from ..saving.stages import Persistent
+from ..report.advice import FitWarning, concerns
+from ..report.evaluation import Evaluation
+from ..spark.read.columns import Schema
+from ..spark.saving.sql import prediction_sql
+from ..spark.scoring import row_columns
+from ..spark.scoring.evaluation import Scored
+from ..spark.scoring.marginal_effects import marginal_effects
+from ..spark.scoring.margins import Reading, add_margin
+from ..spark.scoring.matching import matched
+from ..spark.scoring.one_row import margins_of_row, margins_of_vector, within_range
+from ..spark.scoring.outputs import mean_sql
+from ..spark.scoring.response import response_sql, skip_unanswered
 from .label import label_output, warn_of_another_label
 from .params import IntervalParams, PenaltyParams, StorageParams
-from .record import Record
+from .persistence import Persistent
 
 type Features = Vector | Array | list[float] | Mapping[str, Any] | Row
 # By param, a column and any ML attributes.
@@ -50,7 +50,7 @@ def named_outputs(outputs: Outputs, names: dict[str, str]) -> list[Column]:
 class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persistent):
     """A fitted model. An estimator's `fit` makes one, and so does `load`."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: FittedModel) -> None:
         super().__init__()
         self._record = record
         self._summary: S | None = None
@@ -186,7 +186,7 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
             absorbed = self._record.fit.absorbed
             without_singletons = bool(is_training and absorbed and absorbed.singletons)
             options = weight, skip, self.getIntermediateStorageLevel(), without_singletons
-            outputs = tuple(model._outputs().values())
+            outputs = model._outputs()
             rows = Scored(model._scored, model._predictor, dataset, outputs, *options)
         columns = self.getFeaturesCol(), self.getLabelCol(), model.getPredictionCol(), weight
         return Evaluation(

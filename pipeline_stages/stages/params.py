@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pyspark.ml.param import Param, shared
 
-from ..design.roles import Roles
+from ..model.roles import Roles
 from ..numerics.fit import Settings
 from ..numerics.inference.covariance import CLASSICAL, CLUSTERED, ROBUST
 from ..numerics.rows import CLUSTERS
@@ -105,6 +105,12 @@ class CommonParams(
     def _optional(self, own: Param[Any]) -> Any:
         """A param's value, or None if it has none."""
         return self.getOrDefault(own) if self.isDefined(own) else None
+
+    def _values(self) -> dict[str, Any]:
+        """The params that have a value, by name."""
+        return {
+            param.name: value for param, value in (self._defaultParamMap | self._paramMap).items()
+        }
 
     def _features(self) -> tuple[tuple[str, ...], str]:
         """The feature columns, and the param that names them."""

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engine.passes.training_data import TrainingData
-from ..engine.read.levels import Encoder, RawBlock
 from ..numerics.families.family import Family
 from ..numerics.fit import Fit, NoErrors
 from ..numerics.linalg.matrices import Array
 from ..numerics.rows import add
-from ..reporting.advice import FitWarning
+from ..report.advice import FitWarning
+from ..spark.passes.training_data import TrainingData
+from ..spark.read.levels import Encoder, RawBlock
 
 
 def with_sound_references[R](

@@ -36,7 +36,7 @@ def worker_has_package(batches):
     yield pyarrow.record_batch([[bool(importlib.util.find_spec("pipeline_stages"))]], ["has"])
 
 assert not spark.range(1).mapInArrow(worker_has_package, "has boolean").first().has
-ps.engine.passes.stores.DRIVER_BYTES = 2**12
+ps.spark.passes.stores.DRIVER_BYTES = 2**12
 df = df.selectExpr("*", "array(a, b) AS features", "2 * a AS twice")
 for stage in (
     ps.NormalEquationRegression(featuresCols=["a", "b", "twice"], clusterCol="firm"),
@@ -49,7 +49,7 @@ for stage in (
     model = stage.fit(df)
     assert model.coefficients[0] < -0.1 and model.summary.numInstances == 600_000
     print(repr(model.evaluate(df)))
-ps.engine.scoring.vectors.MAX_SQL_TERMS = 0  # so that a UDF scores the vectors
+ps.spark.scoring.vectors.MAX_SQL_TERMS = 0  # so that a UDF scores the vectors
 three = df.withColumn("label", df.id % 3)
 assert ps.GradientDescentLogisticRegression(maxIter=1).fit(three).transform(three).first()
 grouped = ps.GroupedEstimator(estimator=ps.NormalEquationRegression(**params), groupCols=["firm"])
@@ -85,7 +85,7 @@ ps.numerics.inference.sandwich.MAX_CLUSTER_VALUES = 0
 armed, number = os.path.abspath("armed"), 0
 logging.getLogger("pipeline_stages").addHandler(KillAfterPass())
 logging.getLogger("pipeline_stages").setLevel("INFO")
-stores = ps.engine.passes.stores
+stores = ps.spark.passes.stores
 stores.FEW_BYTES = stores.FEW_BYTES_IF_KEPT = 0
 rows = df.where(F.pandas_udf(lambda ids: ids.map(killing), "boolean").asNondeterministic()("id"))
 Logit = ps.DivideAndConquerLogisticRegression
@@ -117,7 +117,7 @@ def executors():
 
 stage = ps.GroupedEstimator(estimator=ps.NormalEquationRegression(**params), groupCols=["firm"])
 for small_bytes, losses in (2**24, 2), (0, 1):
-    ps.engine.groups.lasting.SMALL_BYTES, victims = small_bytes, executors()[:losses]
+    ps.spark.groups.lasting.SMALL_BYTES, victims = small_bytes, executors()[:losses]
     model = stage.fit(df)
     model.write().overwrite().save("model")
     models = model, ps.GroupedModel.load("model")
@@ -142,7 +142,7 @@ def look(self, objective):
     files = [path for path in pathlib.Path("scratch").rglob("*") if path.is_file()]
     print(any(struct.pack("d", 12345.678) in path.read_bytes() for path in files))
 
-ps.engine.passes.progress.Progress.report = look
+ps.spark.passes.progress.Progress.report = look
 stage = ps.GradientDescentLogisticRegression(featuresCols=["x"])
 stage.setIntermediateStorageLevel("DISK_ONLY").fit(df)
 """

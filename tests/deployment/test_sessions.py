@@ -12,7 +12,7 @@ CONTRACT = *PYTEST, "-m", "contract and not slow"
 SQL = (
     "tests/test_input.py",
     "tests/test_split.py",
-    "tests/engine/test_scoring.py",
+    "tests/spark/test_scoring.py",
     "tests/test_formulas.py",
 )
 

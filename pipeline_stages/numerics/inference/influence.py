@@ -6,6 +6,7 @@ from ..families.family import Family
 from ..linalg.factors import TINY
 from ..linalg.matrices import Array
 
+RESIDUALS = "deviance", "pearson", "working", "response"
 ALONE = 1 - 1e-10  # a row of higher leverage sets its own prediction, and has no residual to judge
 
 

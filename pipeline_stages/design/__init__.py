@@ -1,1 +1,0 @@
-"""From the user's columns to a model's terms: roles, formulas and encodings."""

@@ -1,0 +1,1 @@
+"""A model as a plain value: its formula, its terms, its scores and its saved form. No Spark."""

@@ -1,0 +1,180 @@
+"""What a user should be told about a fit, in words. Records and saved models hold only codes."""
+
+import re
+
+import numpy as np
+
+from ..model.encoding import Encoding
+from ..model.fitted import FittedModel
+from ..model.listing import listed
+from ..model.variables import FEW_LEVELS, TEXT, Variable, is_like_an_id
+from ..numerics.families.classes import Classes
+from ..numerics.families.exponential import Binomial, LeastSquares
+from ..numerics.fit import Fit, NoErrors, Status
+from ..numerics.inference.covariance import CLASSICAL, Covariance
+
+MOST_SETS = 3
+# A number as a table may spell it. One with a leading zero is a code.
+AMOUNT = re.compile(r"\s*[-+]?[$€£]?(?!0\d)[\d,]*\.?\d+([eE][-+]?\d+)?%?\s*")
+FEW_DECIMALS, LEVELS_READ, MOSTLY = 10, 1000, 0.9
+
+
+class FitWarning(UserWarning):
+    """A fit has finished, with something that its user should know."""
+
+
+def covariance_of(fit: Fit) -> Covariance:
+    if fit.covariance is None:
+        raise RuntimeError(f"This fit has no standard errors: {why_no_errors(fit)}.")
+    return fit.covariance
+
+
+def why_no_errors(fit: Fit) -> str:
+    stages = {
+        LeastSquares: "NormalEquationRegression",
+        Classes: "DivideAndConquerLogisticRegression",
+    }
+    stage = stages.get(type(fit.family), "GeneralizedLinearRegression")
+    return {
+        NoErrors.PENALISED: "a penalty biases the estimates, so standard errors would mislead. "
+        f"Use {stage} with regParam=0",
+        NoErrors.BOUNDED: "an estimate at a bound has no normal distribution. "
+        f"Use {stage} without bounds",
+        NoErrors.DESCENT: "gradient descent does not compute standard errors. "
+        f"Use {stage}, with up to 5,000 coefficients",
+        NoErrors.HUBER: "Huber's loss does not give them. "
+        'Use NormalEquationRegression with covarianceType="robust"',
+    }[fit.no_errors or NoErrors.DESCENT]
+
+
+def feature_names(record: FittedModel, estimates: np.ndarray) -> list[str]:
+    """The features that some of a fit's `estimates` belong to."""
+    positions = np.unique(record.fit.positions[estimates])
+    names = record.encoding.names() if len(positions) else []
+    return [names[at] for at in positions if at]
+
+
+def concerns(record: FittedModel, max_iter: int) -> list[str]:
+    of_levels = one_level(record), numbers_as_text(record.encoding)
+    of_the_fit = dependence(record), rounding(record), _ending(record, max_iter)
+    return [*filter(None, of_levels + of_the_fit)]
+
+
+def numbers_as_text(encoding: Encoding) -> str:
+    names = [variable.name for variable in encoding.variables if _spells_numbers(variable)]
+    return bool(names) * (
+        f"The text in {listed(names)} spells numbers, and each is fitted as a level of its own. "
+        "Cast amounts to double. If they are codes, say so in a formula: C(name)."
+    )
+
+
+def _spells_numbers(variable: Variable) -> bool:
+    """Whether it has many levels that read as numbers. Those with decimals need be fewer."""
+    if variable.kind != TEXT or variable.is_declared or len(variable.levels) <= FEW_DECIMALS:
+        return False
+    some = variable.levels[:: 1 + len(variable.levels) // LEVELS_READ]
+    numbers = [level for level in some if AMOUNT.fullmatch(level)]
+    are_many = len(variable.levels) > FEW_LEVELS or any("." in number for number in numbers)
+    return are_many and len(numbers) >= MOSTLY * len(some)
+
+
+def new_levels(old: Encoding, grown: Encoding, rows: int) -> list[str]:
+    """A warning for each category to which an update's `rows` bring a level each."""
+    pairs = zip(old.variables, grown.variables, strict=True)
+    counts = {now.name: len(now.levels) - len(was.levels) for was, now in pairs}
+    return [
+        f"{name!r} has {count:,} new levels in {rows:,} new rows, like an id. Check that column."
+        for name, count in counts.items()
+        if is_like_an_id(count, rows)
+    ]
+
+
+def one_level(record: FittedModel) -> str:
+    names = [v.name for v in record.encoding.variables if v.is_category and len(v.levels) == 1]
+    return f"Only one level of {listed(names)} is in the rows, so none is compared." * bool(names)
+
+
+def dependence(record: FittedModel) -> str:
+    fit = record.fit
+    if not len(fit.dropped):
+        return ""
+    names = record.encoding.names()
+    within = f" within {record.encoding.absorbed.name!r}" if record.encoding.absorbed else ""
+    message = (
+        f"Dropped {listed([names[1 + at] for at in fit.dropped])}: constant{within}, or dependent "
+        "on earlier features. Each has coefficient 0 and no standard error."
+    )
+    aliases = () if fit.aliases is None else fit.aliases.T
+    sets = [np.flatnonzero(alias) for alias in aliases if np.count_nonzero(alias[1:]) > 1]
+    if sets:
+        shown = "; ".join(listed([names[at] for at in members]) for members in sets[:MOST_SETS])
+        more = f"; and {len(sets) - MOST_SETS:,} more sets" * (len(sets) > MOST_SETS)
+        message += " The coefficients of a dependent set depend on which member was dropped: "
+        message += f"{shown}{more}."
+    return message
+
+
+def rounding(record: FittedModel) -> str:
+    fit = record.fit
+    if not len(fit.withheld):
+        return ""
+    names = [record.encoding.names()[at] for at in np.unique(fit.positions[fit.withheld])]
+    clustered = fit.covariance and fit.covariance.clusters
+    cause = (
+        "their scores sum to zero in every cluster, as when a term picks out a single one"
+        if clustered
+        else "the rows that determine them are fitted exactly"
+    )
+    return (
+        f"The standard errors of {listed(names)} are withheld, being nothing but rounding: "
+        f"{cause}. "
+        + ("Use more clusters, or leave the cluster columns unset." if clustered else "")
+    ).strip()
+
+
+def _ending(record: FittedModel, max_iter: int) -> str:
+    fit, names = record.fit, feature_names(record, record.fit.separated)
+    is_classifier = isinstance(fit.family, Classes)
+    has_sandwich = fit.covariance is not None and fit.covariance.kind != CLASSICAL
+    # At any scale, this is a normal prior of unit variance on each standardised slope.
+    weak = (fit.dispersion if fit.dispersion > 0 else 1.0) / fit.weight
+    penalise = f"set regParam={weak:.1g}" + ", with classical errors" * has_sandwich
+    match fit.status:
+        case Status.SEPARATED if names:
+            takes_firth = is_classifier and len(fit.coefficients) == 1 and bool(fit.covariance)
+            return (
+                f"{_separation(fit)} {listed(names)}: those coefficients have no proper estimate, "
+                "and no p-values. The predictions and the other terms stand. Merge such levels, "
+                f"or {penalise}{', or firth=True' * takes_firth}."
+            )
+        case Status.SEPARATED:
+            return (
+                "The coefficients grow without bound, so the fit has not converged: the labels "
+                f"are separable. To hold them, {penalise}."
+            )
+        case Status.BOUNDARY:
+            edge, link = ("1", "logit") if fit.family.has_trials else ("zero", "log")
+            return (
+                f"The best fit gives some rows a mean of {edge}, at the edge of what the link "
+                f"allows, so its standard errors are not to be trusted. Use the {link} link."
+            )
+        case Status.STALLED:
+            return (
+                "The fit has not converged: rounding hides the way down, as features are nearly "
+                "collinear or far from zero. Centre them, or raise regParam."
+            )
+        case Status.MAX_ITER:
+            other = f", or {penalise}, if the classes are separable"
+            other *= is_classifier and not fit.penalised
+            if fit.family.label_rules and not fit.family.link.is_logarithmic:
+                other = ", or use the log link"
+            stop = f"The fit stopped at maxIter={max_iter} and has not converged."
+            return f"{stop} Raise maxIter{other}."
+    return ""
+
+
+def _separation(fit: Fit) -> str:
+    if isinstance(fit.family, Classes):
+        return "The classes are separated by"
+    edge = "all 0 or all 1" if isinstance(fit.family, Binomial) else "all zero"
+    return f"The labels are {edge} in rows that are picked out by"

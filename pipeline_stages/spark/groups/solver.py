@@ -1,0 +1,91 @@
+"""One group's fit, on a worker, by the solvers of the stage that is wrapped."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ...model.encoding import Encoding
+from ...model.groups import FITTED, ONE_CLASS, REFUSED, TOO_FEW, GroupFit
+from ...numerics.families.census import Census
+from ...numerics.families.classes import Classes, check_classes
+from ...numerics.families.family import Family
+from ...numerics.fit import Fit, Settings, Status
+from ...numerics.linalg.moments import MAX_FEATURES, Moments
+from ...numerics.rows import Block, DataError, FeatureError, LabelError, LocalRows, Rows
+from ...numerics.solvers.block_fits import BlockFits, check_size
+from ...numerics.solvers.divide_and_conquer import Conquest, fit_by_blocks
+from ...numerics.solvers.least_squares import fit_least_squares
+from ..read.levels import Encoder, RawBlock
+
+AT_THE_EDGE = (
+    "Some means are at the edge of the link, so the standard errors are not to be trusted."
+)
+
+
+class GroupRows(Rows):
+    """A group's blocks, each of which a function loads: from memory, or from a file."""
+
+    def __init__(self, blocks: Sequence[Callable[[], RawBlock]], encode: Encoder) -> None:
+        # A single block is encoded once, and several as they come.
+        self.whole = [encode(blocks[0]())] if len(blocks) == 1 else None
+        self.blocks, self.encode, self.passes = blocks, encode, 0
+
+    def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+        self.passes += 1
+        return functools.reduce(
+            merge, map(of, self.whole or (self.encode(b()) for b in self.blocks))
+        )
+
+    def sorted_by(self, keys: Sequence[str]) -> Rows:
+        return LocalRows(self.encode(load()) for load in self.blocks).sorted_by(keys)
+
+
+@dataclass(frozen=True)
+class GroupSolver:
+    family: Family
+    settings: Settings
+    conquest: Conquest = field(default_factory=Conquest)
+    asked_family: str = "auto"  # of a classifier
+
+    def __call__(
+        self, blocks: Sequence[Callable[[], RawBlock]], encoding: Encoding, encode: Encoder
+    ) -> GroupFit:
+        if encoding.width > MAX_FEATURES:
+            return GroupFit(
+                REFUSED, f"{encoding.width:,} features pass the limit of {MAX_FEATURES:,}."
+            )
+        data = GroupRows(blocks, encode)
+        try:
+            fit = self._fit(data, encoding)
+        except FeatureError as error:
+            return GroupFit(REFUSED, f"Feature {encoding.names()[1 + error.feature]!r} {error}")
+        except DataError as error:
+            return GroupFit(
+                REFUSED, f"The label {error}" if isinstance(error, LabelError) else str(error)
+            )
+        if isinstance(fit, str):
+            return GroupFit(fit)
+        if fit.residual_df <= 0 and not fit.penalised:
+            return GroupFit(TOO_FEW)
+        if fit.status not in (Status.CONVERGED, Status.BOUNDARY):
+            return GroupFit("separated" if fit.status == Status.SEPARATED else "not converged")
+        return GroupFit(FITTED, "" if fit.converged else AT_THE_EDGE, fit, encoding, data.passes)
+
+    def _fit(self, data: Rows, encoding: Encoding) -> Fit | str:
+        """The fit, or the status of a group that has none."""
+        family, settings = self.family, self.settings
+        if family.is_quadratic:
+            return fit_least_squares(data, data.reduce(Moments.of, Moments.merge), settings, family)
+        census, asked = data.reduce(family.census, Census.merge), self.asked_family
+        if len(census.classes) == 1 or len(encoding.response.levels) == 1:
+            return ONE_CLASS
+        if isinstance(family, Classes):
+            check_classes(
+                census, asked == "binomial" or self.conquest.firth, asked == "multinomial"
+            )
+            check_size(census)
+            family = Classes(multinomial=bool(asked == "multinomial" or census.classes[-1] > 1))
+        elif len(encoding.response.levels) > 2:
+            raise LabelError("has more than two levels, and a binomial fit takes two.")
+        # A group is on one worker, so there is nothing to gain from fitting its blocks apart.
+        return fit_by_blocks(data, BlockFits(census, (), None), family, settings, self.conquest)

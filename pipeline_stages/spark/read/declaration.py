@@ -1,0 +1,88 @@
+"""The encoding that a fit's roles declare on a frame, before any row is read."""
+
+from dataclasses import replace
+
+from ...model import formula
+from ...model.encoding import Encoding, Term
+from ...model.formula import Factor
+from ...model.listing import listed
+from ...model.roles import Roles
+from ...model.variables import FLAG, NUMBER, Variable
+from .columns import Schema
+
+
+def declared_encoding(schema: Schema, roles: Roles) -> Encoding:
+    encoding = (
+        _of_formula(schema, roles, roles.formula) if roles.formula else _of_columns(schema, roles)
+    )
+    if roles.absorbed:
+        if encoding.absorbed:
+            raise ValueError(
+                "Both absorbCol and the formula name a factor to absorb. Set only one."
+            )
+        name = schema.field(roles.absorbed, "absorbCol").name
+        encoding = replace(
+            encoding, absorbed=_category(schema, Factor.of_column(name), "absorbCol")
+        )
+    categories = [v.name for v in (*encoding.variables, encoding.response) if v.is_category]
+    for name in roles.references:
+        if not any(schema.is_same(name, own) for own in categories):
+            known = f"The categories are {listed(categories)}." if categories else "Leave it out."
+            raise ValueError(f"referenceLevels names {name!r}, which is no category here. {known}")
+    return replace(encoding, intercept=encoding.intercept and not encoding.absorbed)
+
+
+def _of_columns(schema: Schema, roles: Roles) -> Encoding:
+    variables = tuple(schema.feature(name, roles.features_param) for name in roles.features)
+    label = Factor.of_column(schema.field(roles.label, "labelCol").name)
+    terms = tuple(Term((at,)) for at in range(len(variables)))
+    return Encoding(variables, terms, _response(schema, roles, label, "labelCol"), roles.intercept)
+
+
+def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
+    names = [field.name for field in schema.fields]
+    others = [name for name in names if not any(schema.is_same(name, r) for r in roles.reserved)]
+    parsed = formula.parse(text, lambda name: schema.field(name, "formula").name, others)
+    variables = tuple(schema.factor(factor, "formula") for factor in parsed.factors)
+    for term in parsed.terms:
+        if len(term) > 1 and (
+            lists := [variables[at].name for at in term if variables[at].is_list]
+        ):
+            raise ValueError(f"Column {lists[0]!r} holds vectors, which can only be a term alone.")
+    for offset in parsed.offsets:
+        schema.check(offset, "formula")
+    if parsed.trials and (roles.weight or not roles.takes_trials):
+        raise ValueError(
+            'cbind(successes, failures) needs GeneralizedLinearRegression(family="binomial"), '
+            "or the quasibinomial family, with weightCol and weightType left unset."
+        )
+    intercept = roles.intercept and parsed.intercept
+    if not (intercept or variables):
+        raise ValueError(f"The formula {text[:60]!r} has no term to fit. Add one, or an intercept.")
+    return Encoding(
+        variables,
+        tuple(map(Term, parsed.terms)),
+        _response(schema, roles, parsed.response, "response"),
+        intercept,
+        parsed.offsets,
+        _category(schema, parsed.absorbed, "formula") if parsed.absorbed else None,
+        is_formula=True,
+        trials=parsed.trials,
+    )
+
+
+def _response(schema: Schema, roles: Roles, factor: Factor, param: str) -> Variable:
+    """A category if it is text, C(...), or a boolean with a reference level. Else a number."""
+    variable = schema.factor(factor, param)
+    is_named = any(schema.is_same(name, variable.name) for name in roles.references)
+    if roles.takes_text_label and variable.is_category and (variable.kind != FLAG or is_named):
+        return variable
+    schema.check(factor.expression, param)
+    return replace(variable, kind=NUMBER)
+
+
+def _category(schema: Schema, factor: Factor, param: str) -> Variable:
+    variable = schema.factor(replace(factor, wrapper="C"), param)
+    if not variable.is_category:
+        raise TypeError(f"Column {variable.name!r} ({param}) holds vectors. Name a column of ids.")
+    return variable

@@ -1,0 +1,132 @@
+"""From a pass's audit to a short error that names the column, the count and the way out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark.sql import functions as F
+
+from ...model import expressions
+from ...model.encoding import Encoding
+from ...model.variables import Variable, is_like_an_id
+from ...numerics.rows import FOLD, DataError, FeatureError, LabelError
+from . import audit as kinds
+from .audit import Audit
+from .layout import LABEL, OFFSET, WEIGHT, Layout
+from .levels import TOO_MANY_LEVELS
+from .source import Source
+
+SKIP = 'Fill them, or set handleInvalid="skip".'
+MOST_SHOWN = 3
+
+
+def check(audit: Audit, source: Source, layout: Layout) -> None:
+    if audit.refusal:
+        raise refusal(audit.refusal, source, layout)
+    if problems := list(_problems(audit, source, layout)):
+        more = [f"And {len(problems) - MOST_SHOWN:,} more."] * (len(problems) > MOST_SHOWN)
+        raise ValueError("\n".join(problems[:MOST_SHOWN] + more))
+
+
+def named(error: DataError, encoding: Encoding) -> str:
+    """The message of an error from the numerics, which know no names."""
+    if isinstance(error, FeatureError):
+        return f"Feature {encoding.names()[1 + error.feature]!r} {error}"
+    return f"{subject(encoding.response)} {error}" if isinstance(error, LabelError) else str(error)
+
+
+def refusal(message: str, source: Source, layout: Layout) -> ValueError:
+    """The error for a worker's message. One about too many levels takes a scan to count them."""
+    if not message.startswith(TOO_MANY_LEVELS):
+        return ValueError(message)
+    position = int(message.removeprefix(TOO_MANY_LEVELS))
+    use, variable = list(source.categories.items())[position]
+    estimate = F.approx_count_distinct(F.expr(source.names.level(variable)), 0.01)
+    count = float(f"{source.selected.select(estimate).collect()[0][0]:.2g}")
+    return ValueError(
+        f"{subject(variable)} has about {count:,.0f} levels, and this fit takes "
+        f"{layout.most_levels[position]:,}. If it is an id, leave it out. "
+        + (layout.limits.too_wide if isinstance(use, int) else "")
+    )
+
+
+def check_ids(encoding: Encoding, rows: int, source: Source) -> None:
+    """Weighted rows may be a table with a row for each level, so they are let through."""
+    for variable in encoding.variables if WEIGHT not in source.numbers else ():
+        if is_like_an_id(len(variable.levels), rows):
+            raise ValueError(
+                f"{subject(variable)} has {len(variable.levels):,} levels in {rows:,} rows, "
+                "like an id. Leave it out or, if it holds numbers, cast it to double."
+            )
+
+
+def subject(variable: Variable) -> str:
+    is_column = variable.expression[0] == expressions.COLUMN
+    return f"{'Column' if is_column else 'Expression'} {variable.name!r}"
+
+
+def _problems(audit: Audit, source: Source, layout: Layout) -> Iterator[str]:
+    for index, part in enumerate(source.parts):
+        lengths = [(n, width) for (at, width), n in audit.widths.most_common() if at == index]
+        if len(lengths) > 1:
+            counts = ", ".join(f"{width:,} in {n:,} rows" for n, width in lengths[:MOST_SHOWN])
+            yield f"{subject(part[0])} has vectors of unequal length ({counts}). Make them equal."
+        elif part and lengths and not lengths[0][1]:
+            yield f"{subject(part[0])} holds empty vectors."
+    for fault, count in sorted(audit.faults.items()):
+        yield _describe(fault, f"in {count:,} of {audit.rows:,} rows", source, layout)
+    if audit.clean and not audit.used:
+        if not audit.rows:
+            yield "The DataFrame has no rows to fit. Check the filters and joins that made it."
+        elif audit.skipped == audit.rows:
+            yield f"No rows are left: all {audit.rows:,} have a null, NaN or infinity. Fill them."
+        else:
+            rows = audit.rows - audit.skipped
+            weight = _role(source, WEIGHT) if WEIGHT in source.numbers else "The exposure"
+            yield f"{weight} is zero in all {rows:,} rows. Give some a positive weight."
+
+
+def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout) -> str:
+    match fault:
+        case kinds.MISSING, role if role == OFFSET and layout.has_exposures:
+            rule = (
+                "Only a row whose label is zero may have no exposure, and Spark's log(0) is null: "
+                "write offset(log(exposure)) in a formula."
+            )
+            return f"{_role(source, role)} is null, NaN or infinite {rows}. {rule} {SKIP}"
+        case kinds.MISSING, role:
+            return f"{_role(source, role)} is null, NaN or infinite {rows}. {SKIP}"
+        case kinds.MISSING_PART, part:
+            return f"{subject(source.parts[part][0])} is null {rows}. {SKIP}"
+        case kinds.MISSING_LEVEL, position:
+            return f"{subject([*source.categories.values()][position])} is null {rows}. {SKIP}"
+        case kinds.MISSING_FEATURE, part, position:
+            return f"{_feature(source, part, position)} is null, NaN or infinite {rows}. {SKIP}"
+        case (kinds.NEGATIVE_WEIGHT,):
+            return f"{_role(source, WEIGHT)} is negative {rows}. Weights must be zero or more."
+        case kinds.BAD_LABEL, position:
+            rule = layout.label_rules[position]
+            return f"{_role(source, LABEL)} {rule.fault} {rows}. {rule.remedy}"
+    return (
+        f"{_role(source, FOLD)} is no fold {rows}. Use whole numbers from 0 to {layout.folds - 1}."
+    )
+
+
+def _role(source: Source, role: str) -> str:
+    if role == LABEL:
+        return subject(source.encoding.response)
+    if role in source.keys:
+        return f"Column {source.keys[role]!r}"
+    first, *others = source.numbers[role]
+    if first[0] == expressions.COLUMN and not others:
+        return f"Column {first[1]!r}"
+    names = [name for own in (first, *others) for name in expressions.columns(own)]
+    return f"The {role} from {', '.join(map(repr, names))}"
+
+
+def _feature(source: Source, part: int, position: int) -> str:
+    variables = source.parts[part]
+    if not variables[0].is_list:
+        return subject(variables[position])
+    label = source.schema.labels(variables[0], alone=True).get(position)
+    name = position if label is None else repr(label.text)
+    return f"Feature {name} of column {variables[0].name!r}"

@@ -1,0 +1,1 @@
+"""Saved stages on the file systems that Spark has, and MLlib's own models."""
