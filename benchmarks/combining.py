@@ -16,7 +16,7 @@ from pipeline_stages.numerics.families.classes import Classes
 from pipeline_stages.numerics.fit import Settings
 from pipeline_stages.numerics.rows import Block, DataError, LocalRows
 from pipeline_stages.numerics.solvers.block_fits import BlockFits
-from pipeline_stages.numerics.solvers.divide_and_conquer import Conquest, fit_by_blocks
+from pipeline_stages.numerics.solvers.divide_and_conquer import fit_by_blocks
 
 ROWS, TRUTH = 40_000, np.array([-0.5, 1.0, -1.0, 0.5, 0.5])
 COUNTS = [2, 10, 100, 500]
@@ -41,7 +41,7 @@ def fits(x, y, count):
     for combine, max_iter in WAYS.values():
         try:
             fit = fit_by_blocks(
-                data, blocks(max_iter), Classes(), Settings(max_iter=max_iter), Conquest(combine)
+                data, blocks(max_iter), Classes(), Settings(max_iter=max_iter, combine=combine)
             )
         except DataError:
             yield np.nan, np.nan

@@ -1,6 +1,5 @@
 """The logistic stages and their model. Saved models name this module, so its classes never move."""
 
-import functools
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -20,9 +19,8 @@ from .numerics.fit import Fit, Settings
 from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.matrices import Array
 from .numerics.linalg.moments import MAX_FEATURES
-from .numerics.solvers import descent
-from .numerics.solvers.block_fits import BlockFits
-from .numerics.solvers.divide_and_conquer import USE_THE_DEFAULT, Conquest, fit_by_blocks
+from .numerics.solvers import choice, descent
+from .numerics.solvers.divide_and_conquer import doubt
 from .report.advice import FitWarning
 from .report.classifier_metrics import LogisticMetrics
 from .report.evaluation import Evaluation
@@ -46,6 +44,7 @@ from .stages.params import CovarianceParams, DescentParams, PenaltyParams, SeedP
 from .stages.references import with_sound_references
 
 DEALT_BLOCK_BYTES = 2**28  # an unrefined combination should have the blocks that were asked for
+CERTAIN = 40.0  # log-odds at which a probability rounds to 1
 USE_DESCENT = "Use GradientDescentLogisticRegression, which fits any width."
 
 
@@ -197,7 +196,7 @@ class BaseClassifier(BaseEstimator[LogisticModel], PenaltyParams, ClassifierPara
     ) -> tuple[Classes, Settings, dict[str, Any]]:
         """The family and the settings for rows with this census, and the record's classes."""
         asked, (declared, names) = self.getFamily(), self._declared_classes(data)
-        check_classes(census, asked == "binomial", asked == "multinomial")
+        check_classes(census, asked)
         count = max(int(census.classes[-1]) + 1, 0 if self._is_binomial() else declared)
         self._thresholds_for(count)
         family, settings = (
@@ -260,6 +259,9 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
     def _is_binomial(self) -> bool:
         return super()._is_binomial() or self.getFirth()
 
+    def _settings(self) -> Settings:
+        return replace(super()._settings(), combine=self.getCombine(), firth=self.getFirth())
+
     def _unused_in_groups(self) -> dict[str, str]:
         return dict.fromkeys(("numBlocks", "combine"), "blocks, and a group is fitted whole")
 
@@ -269,9 +271,7 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
         ):
             raise ValueError("A grouped fit takes neither bounds nor maxIter=0. Leave them unset.")
         self._check(Classes(multinomial=self.getFamily() == "multinomial"), self._settings())
-        return GroupSolver(
-            Classes(), self._settings(), Conquest(firth=self.getFirth()), self.getFamily()
-        )
+        return GroupSolver(Classes(), self._settings(), self.getFamily())
 
     def _arranged(self, source: Source) -> DataFrame | None:
         blocks = self._optional(self.numBlocks)
@@ -279,22 +279,19 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
 
     def _fit(self, dataset: DataFrame) -> LogisticModel:
         self._check(Classes(multinomial=self.getFamily() == "multinomial"), self._settings())
-        conquest, refines = Conquest(self.getCombine(), self.getFirth()), self.getMaxIter() > 0
+        refines = self.getMaxIter() > 0
         block_bytes = (
             DEALT_BLOCK_BYTES if self.isSet(self.numBlocks) and not refines else MAX_BLOCK_BYTES
         )
         limits = Limits(MAX_FEATURES, way_out(self._settings(), USE_DESCENT), block_bytes)
 
         def fit_rows(data: TrainingData) -> tuple[Fit, dict[str, Any]]:
-            fit_block = functools.partial(
-                BlockFits.of, family=Classes(), settings=self._settings_for(data)
-            )
-            blocks = data.reduce(fit_block, BlockFits.merge)
+            blocks = choice.first_pass(data, Classes(), self._settings_for(data))
             family, settings, classes = self._posed(blocks.census, data)
             self._check(family, settings)
-            fit = fit_by_blocks(data, blocks, family, settings, conquest)
-            if not refines and (doubt := blocks.doubt(conquest.combine)):
-                warnings.warn(f"{doubt} {USE_THE_DEFAULT}", FitWarning, stacklevel=5)
+            fit = choice.fit(data, blocks, family, settings)
+            if not refines and (message := doubt(blocks, settings.combine)):
+                warnings.warn(message, FitWarning, stacklevel=5)
             return fit, {"tables": blocks.tables(), **classes}
 
         with self._training_data(dataset, Classes(), limits) as data:
@@ -346,7 +343,7 @@ class GradientDescentLogisticRegression(BaseClassifier, DescentParams):
                 warnings.warn(
                     f"{label}, so the model predicts only that.", FitWarning, stacklevel=5
                 )
-                return descent.constant_fit(census, self._settings()), {"classes": 2}
+                return _constant_fit(census, self._settings()), {"classes": 2}
             family, settings, classes = self._posed(census, data)
             return descent.fit_by_descent(data, census, family, settings, optimiser), classes
 
@@ -365,3 +362,11 @@ class GradientDescentLogisticRegression(BaseClassifier, DescentParams):
             and self.getFamily() != "multinomial"
             and self._declared_classes(data)[0] <= 2
         )
+
+
+def _constant_fit(census: Census, settings: Settings) -> Fit:
+    """The binomial model that is sure of the only class it has seen."""
+    raw = np.zeros((1, census.moments.width + 1))
+    raw[0, 0] = CERTAIN if census.classes[0] else -CERTAIN
+    fit = Fit.of(Classes(), raw, census.moments, 1, settings).with_figures(0.0, 0.0, 0.0)
+    return replace(fit, null_deviance=0.0, history=np.zeros(1))

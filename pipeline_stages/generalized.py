@@ -10,10 +10,10 @@ from .model import expressions
 from .numerics.families.census import Census
 from .numerics.families.exponential import Tweedie
 from .numerics.families.family import Family
-from .numerics.fit import Settings
+from .numerics.fit import Fit, Settings
 from .numerics.linalg.moments import MAX_FEATURES
 from .numerics.rows import Rows
-from .numerics.solvers.any_width import fit_any_width
+from .numerics.solvers import choice
 from .report.evaluation import Evaluation
 from .report.generalized import GeneralizedLinearMetrics, GeneralizedLinearSummary
 from .spark.groups.solver import GroupSolver
@@ -156,9 +156,12 @@ class GeneralizedLinearRegression(
             self._check_offset(data.source, lambda: _offset_swamps(data, family))
             max_iter = self.getMaxIter() if self.isSet(self.maxIter) else DESCENT_MAX_ITER
             settings = self._settings_for(data)
-            data, fit, _ = with_sound_references(
-                data, lambda rows: (fit_any_width(rows, family, settings, max_iter), None)
-            )
+
+            def fit_rows(rows: Rows) -> tuple[Fit, None]:
+                blocks = choice.first_pass(rows, family, settings, max_iter)
+                return choice.fit(rows, blocks, family, settings, max_iter), None
+
+            data, fit, _ = with_sound_references(data, fit_rows)
             return self._model(
                 GeneralizedLinearModel, fit, data, class_names=list(response.level_names)
             )

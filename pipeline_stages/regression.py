@@ -18,7 +18,6 @@ from .numerics.linalg.moments import MAX_FEATURES, Moments
 from .numerics.solvers import cross_validation, descent
 from .numerics.solvers.absorption import fit_absorbed
 from .numerics.solvers.least_squares import LEAST_SQUARES, fit_least_squares
-from .numerics.solvers.verdict import NARROW
 from .report.advice import FitWarning
 from .report.evaluation import Evaluation
 from .report.linear import LinearMetrics, LinearSummary
@@ -276,17 +275,16 @@ class GradientDescentRegression(
         return {} if self.getLoss() == "huber" else {"epsilon": 'loss="huber"'}
 
     def _fit(self, dataset: DataFrame) -> LinearModel:
-        optimiser = replace(self._optimiser(), source=self.getGradientSource())
+        source = self.getGradientSource()
+        optimiser = replace(self._optimiser(), by_passes=source == "passes")
         family = Huber(self.getEpsilon()) if self.getLoss() == "huber" else LEAST_SQUARES
-        needs_rows, only_moments = (
-            optimiser.by_passes or not family.is_quadratic,
-            optimiser.source == "moments",
-        )
+        needs_rows = optimiser.by_passes or optimiser.name == "sgd" or not family.is_quadratic
+        only_moments = source == "moments"
         if only_moments and needs_rows:
             raise ValueError(
                 'optimizer="sgd" and loss="huber" need the rows. Set gradientSource="passes".'
             )
-        widest = MAX_FEATURES if only_moments else NARROW
+        widest = MAX_FEATURES if only_moments else descent.NARROW
         limits = Limits(widest, 'Set gradientSource="passes".') if only_moments else Limits()
         with self._training_data(dataset, family, limits) as data:
             if not only_moments:

@@ -1,7 +1,6 @@
 """Seeded problems, the ways to hand them to the numerics and to Spark, and exact answers."""
 
 import contextlib
-import functools
 import tempfile
 import uuid
 from dataclasses import replace
@@ -19,9 +18,8 @@ from pipeline_stages.numerics.families.classes import Classes
 from pipeline_stages.numerics.fit import Settings
 from pipeline_stages.numerics.linalg.moments import Moments
 from pipeline_stages.numerics.rows import CLUSTERS, Block, LocalRows
-from pipeline_stages.numerics.solvers import descent
-from pipeline_stages.numerics.solvers.block_fits import BlockFits
-from pipeline_stages.numerics.solvers.divide_and_conquer import Conquest, fit_by_blocks
+from pipeline_stages.numerics.solvers import choice, descent
+from pipeline_stages.numerics.solvers.divide_and_conquer import fit_by_blocks
 from pipeline_stages.numerics.solvers.least_squares import LEAST_SQUARES, fit_least_squares
 
 ROOT = Path(__file__).parents[1]
@@ -67,11 +65,9 @@ def least_squares(data, **options):
     return fit_least_squares(data, data.reduce(Moments.of, Moments.merge), settings_of(**options))
 
 
-def newton_fit(data, multinomial=False, combine="weighted", firth=False, family=None, **options):
+def newton_fit(data, multinomial=False, family=None, **options):
     family, settings = family or Classes(multinomial=multinomial), settings_of(**options)
-    of = functools.partial(BlockFits.of, family=family, settings=settings)
-    blocks = data.reduce(of, BlockFits.merge)
-    return fit_by_blocks(data, blocks, family, settings, Conquest(combine, firth))
+    return fit_by_blocks(data, choice.first_pass(data, family, settings), family, settings)
 
 
 NARROW, WIDE = 1000, 0  # the widest data whose first pass gathers a matrix

@@ -10,7 +10,7 @@ from pyspark.ml.regression import GeneralizedLinearRegression, LinearRegression
 from support import LOGISTIC, estimates, frame, problem, values, with_ones
 
 import pipeline_stages as ps
-from pipeline_stages.numerics.solvers import any_width
+from pipeline_stages.numerics.solvers import block_fits
 
 GLM = ps.GeneralizedLinearRegression
 RANDOM, (X, _) = np.random.default_rng(0), problem(width=2)
@@ -98,7 +98,7 @@ def test_a_penalty_is_that_of_the_logistic_stages(df):
 def test_past_the_limit_descent_gives_the_same_fit(df, on_workers, family):
     stage = GLM(family=family, labelCol="counts", offsetCol="offset")
     exact = stage.fit(df)
-    on_workers(any_width, "MAX_FEATURES", 1)
+    on_workers(block_fits, "MAX_FEATURES", 1)
     wide = stage.fit(df)
     assert_allclose(estimates(wide), estimates(exact), atol=1e-4)
     assert "gradient descent does not compute" in str(wide.summary)

@@ -1,16 +1,15 @@
 """What a fit is asked for, and what it returns."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
 
-from .families.classes import Classes
-from .families.exponential import NegativeBinomial
 from .families.family import Family
 from .inference.covariance import CLASSICAL, Covariance
 from .linalg.matrices import Array
+from .linalg.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Settings:
     cluster_keys: tuple[str, ...] = ()  # the one or two keys of a clustered covariance
     frequencies: bool = False  # whether a row of weight w stands for w rows
     bounds: Bounds | None = None
+    combine: str = "weighted"  # or "average": how the blocks' estimates make one
+    firth: bool = False
 
     @property
     def is_constrained(self) -> bool:
@@ -88,14 +89,14 @@ class Fit:
     family: Family
     coefficients: Array  # (c, 1 + p), intercept first
     intercept: bool
-    rows: int
-    weight: float
-    observations: float  # the rows, or with frequency weights their total
-    rank: int  # how many coefficients were estimated
-    deviance: float  # of least squares, the residual sum of squares. NaN if it was not measured.
-    null_deviance: float
-    history: Array
-    status: Status
+    rows: int = 0
+    weight: float = 0.0
+    observations: float = 0.0  # the rows, or with frequency weights their total
+    rank: int = 0  # how many coefficients were estimated
+    deviance: float = math.nan  # of least squares, the residual sum of squares
+    null_deviance: float = math.nan
+    history: Array = field(default_factory=lambda: np.zeros(0))
+    status: Status = Status.CONVERGED
     log_likelihood: float = math.nan
     dispersion: float = 1.0
     covariance: Covariance | None = None
@@ -104,7 +105,31 @@ class Fit:
     aliases: Array | None = None  # (1 + p, dropped): each one's dependent set
     separated: Array = field(default_factory=lambda: np.zeros(0, int))  # indices of `estimates`
     absorbed: Absorbed | None = None
-    label_mean: float = math.nan  # of a fit by likelihood
+    label_mean: float = math.nan
+
+    @staticmethod
+    def of(family: Family, raw: Array, moments: Moments, rank: int, settings: Settings) -> Fit:
+        """With a solver's (c, 1 + p) `raw` coefficients, and as yet no figures of its own."""
+        family, coefficients = family.for_scoring(raw)
+        if len(coefficients) > 1 and not settings.bounds:
+            # As in MLlib, the classes' coefficients sum to zero wherever that is free.
+            has_lasso = settings.reg_param > 0 and settings.elastic_net > 0
+            free = slice(1) if has_lasso else slice(None)
+            coefficients[:, free] -= coefficients[:, free].mean(axis=0)
+        sizes = moments.rows, moments.weight, moments.observations(settings.frequencies), rank
+        fit = Fit(family, coefficients + 0.0, settings.intercept, *sizes)  # -0.0 becomes 0.0
+        return replace(fit, no_errors=NoErrors.under(settings), label_mean=float(moments.mean[-1]))
+
+    def with_figures(self, deviance: float, pearson: float, label_sum: float) -> Fit:
+        """From its sums of squared Pearson residuals, and of the family's `label_terms`."""
+        family, sizes = self.family, (self.weight, self.observations)
+        dispersion = pearson / self.residual_df if self.residual_df > 0 else math.nan
+        return replace(
+            self,
+            deviance=deviance,
+            dispersion=dispersion if family.has_dispersion else 1.0,
+            log_likelihood=family.log_likelihood(deviance, label_sum, *sizes),
+        )
 
     @property
     def converged(self) -> bool:
@@ -117,14 +142,11 @@ class Fit:
     @property
     def classes(self) -> Array:
         """A classifier's, of which a multinomial one has a row of coefficients for each."""
-        return np.array(self.family.classes if isinstance(self.family, Classes) else (), int)
+        return np.array(self.family.classes, int)
 
     def criterion(self, log_likelihood: float, price: float) -> float:
         """AIC or BIC, at this `price` of a parameter. A dispersion or a theta counts as one."""
-        family = self.family
-        extra = family.has_dispersion or (
-            isinstance(family, NegativeBinomial) and family.is_theta_estimated
-        )
+        extra = self.family.has_dispersion or self.family.is_theta_estimated
         return math.nan if self.penalised else price * (self.rank + extra) - 2 * log_likelihood
 
     @property
@@ -152,12 +174,9 @@ class Fit:
         """The `estimates` whose sandwich variance is nothing but rounding."""
         if self.covariance is None or self.covariance.kind == CLASSICAL or self.residual_df <= 0:
             return np.zeros(0, int)
-        is_estimated = ~np.isin(self.positions, 1 + self.dropped) & (
-            (self.positions > 0) | self.intercept
-        )
-        return np.setdiff1d(
-            np.flatnonzero(np.isnan(self.covariance.errors) & is_estimated), self.separated
-        )
+        is_absent = np.isin(self.positions, [*1 + self.dropped, *[0] * (not self.intercept)])
+        lacking = np.flatnonzero(np.isnan(self.covariance.errors) & ~is_absent)
+        return np.setdiff1d(lacking, self.separated)
 
     @property
     def residual_df(self) -> float:

@@ -111,22 +111,9 @@ class Rows(ABC):
     def sorted_by(self, keys: Sequence[str]) -> Rows:
         """The same rows, with those that agree in `keys` next to each other in one partition."""
 
-    def mapped(self, change: Callable[[Block], Block]) -> Rows:
-        """The rows as `change` leaves each block."""
-        return MappedRows(self, lambda block: [change(block)])
-
-    def in_chunks(self, cut: Callable[[Block], Iterable[Block]]) -> Rows:
-        """The rows with each block replaced by those that `cut` makes of it."""
-        return MappedRows(self, cut)
-
-    def where(self, is_kept: Callable[[Block], Array]) -> Rows:
-        """Some of the rows, of which there must be one at least."""
-
-        def kept(block: Block) -> list[Block]:
-            rows = np.flatnonzero(is_kept(block))
-            return [block.take(rows)] if len(rows) else []
-
-        return MappedRows(self, kept)
+    def mapped(self, change: Callable[[Block], Iterable[Block]]) -> Rows:
+        """The rows with each block replaced by those that `change` makes of it, if any."""
+        return MappedRows(self, change)
 
     def keep(self) -> None:  # noqa: B027 (most rows have nothing to do)
         """Says that several passes will follow, which must all see the same rows."""
@@ -158,11 +145,7 @@ class MappedRows(Rows):
 
     def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         change = self.change  # so that the function below travels without `self.rows`
-
-        def merge_any(a: Any, b: Any) -> Any:
-            """A block that is left without rows has the value None."""
-            return b if a is None else a if b is None else merge(a, b)
-
+        merge_any = functools.partial(merge_optional, merge)
         return self.rows.reduce(  # type: ignore[no-any-return]
             lambda block: functools.reduce(merge_any, map(of, change(block)), None), merge_any
         )
@@ -182,6 +165,6 @@ def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
     return tuple(a + b for a, b in zip(left, right, strict=True))
 
 
-def total[V](sums: Iterable[V]) -> V:
-    """Of tuples of sums."""
-    return functools.reduce(add, sums)  # type: ignore[arg-type]
+def merge_optional(merge: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """For values of which either may be None, as that of no rows is."""
+    return right if left is None else left if right is None else merge(left, right)

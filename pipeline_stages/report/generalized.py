@@ -10,12 +10,11 @@ import numpy as np
 from ..model.fitted import FittedModel
 from ..numerics.families.census import Census
 from ..numerics.families.exponential import NegativeBinomial, Tweedie
-from ..numerics.fit import Fit
+from ..numerics.fit import Fit, Settings
 from ..numerics.inference.influence import RESIDUALS
-from ..numerics.linalg.basis import Basis
-from ..numerics.solvers.figures import Figures
-from ..numerics.solvers.maximum_likelihood import with_figures
-from ..numerics.solvers.posing import null_model
+from ..numerics.solvers.maximum_likelihood import with_null_model
+from ..numerics.solvers.problem import Problem
+from ..numerics.solvers.results import measured
 from . import advice
 from .evaluation import DataFrame, Evaluation
 from .residual_plots import ResidualPlots
@@ -78,18 +77,15 @@ class GeneralizedLinearMetrics(ResidualPlots):
     @cached_property
     def _measured(self) -> Fit:
         """The fit, with its figures taken on these rows."""
-        fit, as_it_is = self._fit, np.array([[0.0, 1.0]])  # of the linear predictor
+        fit, as_it_is = self._fit, np.array([0.0, 1.0])  # of the linear predictor
+        settings = Settings(fit.intercept, frequencies=self._frequencies)
         with self._scored.linear_predictors() as data:
             data.keep()
             census = data.reduce(lambda block: Census.of(block, diagonal=True), Census.merge)
-            basis = Basis.about(np.zeros(1))
-            moments = census.moments
-            figures = Figures.of(
-                data, fit.family, basis, as_it_is, moments, self._frequencies, False
-            )
-            null = null_model(data, census, fit.family, fit.intercept)
-        sizes = {"weight": moments.weight, "observations": moments.observations(self._frequencies)}
-        return with_figures(replace(fit, null_deviance=null.deviance, **sizes), figures)  # type: ignore[arg-type]
+            problem = Problem.of_all_columns(data, census, fit.family, settings).about(np.zeros(1))
+            here = with_null_model(problem).fit_at(as_it_is)
+            here = replace(here, rank=fit.rank, no_errors=fit.no_errors)
+            return measured(here, problem, as_it_is)[0]
 
 
 class GeneralizedLinearSummary(FitSummary, GeneralizedLinearMetrics):

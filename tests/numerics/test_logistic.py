@@ -15,8 +15,10 @@ from support import (
 from pipeline_stages.numerics.families.classes import Classes
 from pipeline_stages.numerics.fit import Settings, Status
 from pipeline_stages.numerics.rows import DataError, FeatureError
+from pipeline_stages.numerics.solvers import divide_and_conquer
 from pipeline_stages.numerics.solvers.block_fits import BlockFits
-from pipeline_stages.numerics.solvers.posing import pose
+from pipeline_stages.numerics.solvers.expansion import Expansion
+from pipeline_stages.numerics.solvers.problem import Problem
 
 
 def reference(x, y, **options):
@@ -250,14 +252,14 @@ def test_firth_converges_under_complete_separation():
 def posed(x, y):
     data = local(x, y, blocks=1)
     fits = BlockFits.of(data.blocks[0], Classes(), Settings())
-    return fits, pose(data, fits.census, Classes(), Settings())
+    return fits, Problem.of(data, fits.census, Classes(), Settings())
 
 
 def test_an_unfinished_block_fit_enters_the_combination_with_its_last_step():
     x, y = problem(2000, 3, 2)
-    fits, likelihood = posed(x, y)
+    fits, whole = posed(x, y)
     expected = reference(x, y)
-    distance = (fits.weighted(likelihood)[0] - expected.params) / expected.bse
+    distance = (divide_and_conquer._weighted(fits.pool, whole) - expected.params) / expected.bse
     assert np.abs(distance).max() < 0.01
 
 
@@ -265,7 +267,7 @@ def test_a_rare_category_keeps_a_fit_from_stopping_after_one_step():
     x, y = problem(20_000, 2, 2)
     for rare, expected in [(False, np.sqrt(3 / 20_000)), (True, np.sqrt(1 / 25))]:
         x[:, 1] = np.arange(20_000) < 25 if rare else x[:, 1]
-        first = posed(x, y)[1].expand(local(x, y), np.zeros(3), first=True)
+        first = Expansion.of(posed(x, y)[1], np.zeros(3), with_concentration=True)
         assert first.concentration == pytest.approx(expected, rel=0.1)
 
 

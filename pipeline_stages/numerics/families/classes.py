@@ -13,6 +13,17 @@ from .links import LOGIT
 
 MAX_CLASSES = 1000
 FEW_CLASSES = 20  # so many are never taken for an id
+NO_CLASS = LabelRule(
+    lambda y: (y < 0) | (y != np.floor(y)),
+    "is fractional or negative",
+    "Classes are whole numbers from 0, or text: cast it to string. For shares, use "
+    'GeneralizedLinearRegression(family="binomial") with the trials as weightCol.',
+)
+LIKE_AN_ID = LabelRule(
+    lambda y: y >= MAX_CLASSES,
+    f"is {MAX_CLASSES:,} or more, like an id,",
+    f"Classes run from 0 to {MAX_CLASSES - 1}: check labelCol, or cast it to string.",
+)
 
 
 @dataclass(frozen=True)
@@ -23,9 +34,10 @@ class Classes(Family):
     multinomial: bool = False  # whether the model has a row of coefficients for every class
     baseline: bool = True  # whether the first class has no predictor: its log-odds are zero
     link = LOGIT
+    label_rules = (NO_CLASS, LIKE_AN_ID)
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "multinomial" if self.multinomial else "binomial"
 
     @property
@@ -33,31 +45,21 @@ class Classes(Family):
         return len(self.classes) - self.baseline
 
     @property
-    def has_steady_curvature(self) -> bool:
-        return True
+    def is_symmetric(self) -> bool:
+        return not self.baseline
 
     @property
-    def label_rules(self) -> tuple[LabelRule, ...]:
-        return (
-            LabelRule(
-                lambda y: (y < 0) | (y != np.floor(y)),
-                "is fractional or negative",
-                "Classes are whole numbers from 0, or text: cast it to string. For shares, use "
-                'GeneralizedLinearRegression(family="binomial") with the trials as weightCol.',
-            ),
-            LabelRule(
-                lambda y: y >= MAX_CLASSES,
-                f"is {MAX_CLASSES:,} or more, like an id,",
-                f"Classes run from 0 to {MAX_CLASSES - 1}: check labelCol, or cast it to string.",
-            ),
-        )
+    def has_steady_curvature(self) -> bool:
+        return True
 
     def terms(self, eta: Array, y: Array) -> RowTerms:
         if self.predictors == 1:
             loss, slope, odds = self._of_two(eta, y)
-            return RowTerms(loss, slope, (odds / (1 + odds) ** 2)[:, None])
+            information = (odds / (1 + odds) ** 2)[:, None]
+            return RowTerms(loss, slope, information, information)
         loss, slope, shares, others = self._of_many(eta, y)
-        return RowTerms(loss, slope, shares * others, coupling=shares)
+        information = shares * others
+        return RowTerms(loss, slope, information, information, coupling=shares)
 
     def loss_and_slope(self, eta: Array, y: Array) -> tuple[Array, Array]:
         return (self._of_two if self.predictors == 1 else self._of_many)(eta, y)[:2]
@@ -72,7 +74,7 @@ class Classes(Family):
 
     def _of_many(self, eta: Array, y: Array) -> tuple[Array, Array, Array, Array]:
         """The loss, the slope, each class's probability p, and 1 - p."""
-        own = np.searchsorted(self.classes, y), np.arange(len(y))
+        actual = np.searchsorted(self.classes, y), np.arange(len(y))
         logits = np.zeros((len(self.classes), len(y)))  # classes first: NumPy reduces faster so
         logits[int(self.baseline) :] = eta.T
         logits -= logits.max(axis=0)
@@ -83,9 +85,9 @@ class Classes(Family):
         shares = odds / (1 + beyond_top)
         others = np.where(is_top, beyond_top / (1 + beyond_top), 1 - shares)
         slope = shares.copy()
-        slope[own] = -others[own]
+        slope[actual] = -others[actual]
         first = int(self.baseline)
-        loss = np.log1p(beyond_top) - logits[own]
+        loss = np.log1p(beyond_top) - logits[actual]
         return loss, slope[first:].T, shares[first:].T, others[first:].T
 
     def outcomes(self, y: Array) -> list[Array]:
@@ -94,8 +96,10 @@ class Classes(Family):
     def census(self, block: Block, diagonal: bool = False) -> Census:
         return Census.of_classes(block, diagonal)
 
-    def given(self, census: Census) -> Self:
-        return replace(self, classes=tuple(census.classes.tolist()))
+    def given(self, census: Census, symmetric: bool = False) -> Self:
+        classes = tuple(census.classes.tolist())
+        multinomial = self.multinomial or classes[-1] > 1
+        return type(self)(classes, multinomial, baseline=not (multinomial and symmetric))
 
     def null_intercepts(self, census: Census, intercept: bool) -> Array:
         log_shares = np.log(self._null_shares(census, intercept))
@@ -127,8 +131,8 @@ class Classes(Family):
         return np.asarray(weights / weights.sum())
 
 
-def check_classes(census: Census, binomial: bool, multinomial: bool) -> None:
-    """Refuses labels that cannot be classes. The flags say what the user has asked for."""
+def check_classes(census: Census, asked: str) -> None:
+    """Refuses labels that cannot be classes of the family that the user has `asked` for."""
     count, rows = len(census.classes), census.moments.rows
     if count == 1:
         raise LabelError(
@@ -140,10 +144,10 @@ def check_classes(census: Census, binomial: bool, multinomial: bool) -> None:
             f"has {count:,} different values in {rows:,} rows, like an id. "
             "Pass a column of classes, or use a regression stage."
         )
-    if binomial and census.classes[-1] > 1:
+    if asked == "binomial" and census.classes[-1] > 1:
         raise DataError(
             f"A binomial fit takes labels 0 and 1, but the label reaches {census.classes[-1]}. "
             'Recode it, or set family="multinomial".'
         )
-    if census.offsets and (multinomial or census.classes[-1] > 1):
+    if census.offsets and (asked == "multinomial" or census.classes[-1] > 1):
         raise DataError("An offset needs a binomial fit, with labels 0 and 1. Leave it out.")

@@ -1,10 +1,11 @@
 """The families of generalised linear models, with R's deviances and log-likelihoods."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy import special
+lazy from scipy import special
 
 from ..linalg.matrices import Array
 from .census import Census
@@ -25,6 +26,8 @@ NO_SHARE = LabelRule(
 # Under a link that reaches zero, a label of zero counts as this. A step then stops just short of
 # the edge of the domain, where the variance would vanish.
 NEARLY_ZERO = 1e-12
+SERIES_FROM = 100  # from here, three terms of digamma's series have more digits than a difference
+COUNT_LINKS: tuple[str, ...] = "log", "identity", "sqrt"
 
 
 class MeanAndVariance(Family):
@@ -56,21 +59,18 @@ class MeanAndVariance(Family):
         if self.label_rules and self.link != LOG:
             aim, mean = np.where(y > 0, y, NEARLY_ZERO), np.where(mean > 0, mean, np.nan)
         ratio = change / variance
-        information, curvature, observed = ratio * change, None, None
+        information = curvature = (ratio * change)[:, None]
+        observed = None
         if np.any(bend := 1 - self.link.power - power):  # which is zero for the canonical link
-            observed = (information * (1 + bend * (1 - y / mean)))[:, None]
-        if self.link == LOG and self._is_convex(power):
+            observed = information * (1 + bend * (1 - y / mean))[:, None]
+        is_convex = self.link == LOG and np.all((power >= 1) & (power <= 2))
+        if is_convex and observed is not None:
             curvature, observed = observed, None
         loss, slope = self.half_deviance(y, mean), ratio * (mean - aim)
         if self.link == LOG:  # past where the link cuts the mean off, the loss goes on straight
-            loss += np.maximum(
-                slope * (eta[:, 0] - np.clip(eta[:, 0], -LARGEST_LOG, LARGEST_LOG)), 0
-            )
-        return RowTerms(loss, slope[:, None], information[:, None], curvature, observed=observed)
-
-    @staticmethod
-    def _is_convex(power: Array | float) -> bool:
-        return bool(np.all((power >= 1) & (power <= 2)))
+            beyond = eta[:, 0] - np.clip(eta[:, 0], -LARGEST_LOG, LARGEST_LOG)
+            loss += np.maximum(slope * beyond, 0)
+        return RowTerms(loss, slope[:, None], information, curvature, observed=observed)
 
 
 @dataclass(frozen=True)
@@ -79,14 +79,13 @@ class Tweedie(MeanAndVariance):
 
     link: Power = LOG
     power: float = 1.5
+    name = "tweedie"
+    links = (*COUNT_LINKS, "inverse")
+    has_dispersion = True
 
     @property
-    def name(self) -> str:
-        return "tweedie"
-
-    @property
-    def has_dispersion(self) -> bool:
-        return True
+    def title(self) -> str:
+        return f"tweedie of variance power {self.power:g}" if self.name == "tweedie" else self.name
 
     @property
     def has_steady_curvature(self) -> bool:
@@ -97,7 +96,7 @@ class Tweedie(MeanAndVariance):
         return self.power == 0 and self.link == IDENTITY
 
     @property
-    def label_rules(self) -> tuple[LabelRule, ...]:
+    def label_rules(self) -> tuple[LabelRule, ...]:  # type: ignore[override]
         if self.power == 0:
             return ()
         return (NEGATIVE,) if self.power < 2 else (NOT_POSITIVE,)
@@ -124,6 +123,7 @@ class Gaussian(Tweedie):
     link: Power = IDENTITY
     power: float = 0.0
     name = "gaussian"
+    links = ("identity", "log", "inverse")
 
     def loss_and_slope(self, eta: Array, y: Array) -> tuple[Array, Array]:
         if not self.is_quadratic:
@@ -153,6 +153,7 @@ class Gaussian(Tweedie):
 class LeastSquares(Gaussian):
     """The family of the linear stages, which differs in the scale of its penalty alone."""
 
+    name = "least squares"
     has_label_scaled_ridge = True
 
 
@@ -160,6 +161,7 @@ class LeastSquares(Gaussian):
 class Poisson(Tweedie):
     power: float = 1.0
     name = "poisson"
+    links = COUNT_LINKS
     has_dispersion = False
 
     def label_terms(self, y: Array, w: Array) -> Array:
@@ -170,12 +172,14 @@ class Poisson(Tweedie):
 class QuasiPoisson(Tweedie):
     power: float = 1.0
     name = "quasipoisson"
+    links = COUNT_LINKS
 
 
 @dataclass(frozen=True)
 class Gamma(Tweedie):
     power: float = 2.0
     name = "gamma"
+    links = ("inverse", "identity", "log")
 
     def label_terms(self, y: Array, w: Array) -> Array:
         return np.asarray(-w * np.log(y))
@@ -196,6 +200,7 @@ class NegativeBinomial(MeanAndVariance):
     theta: float = 1.0
     is_theta_estimated: bool = False
     name = "negativebinomial"
+    links = COUNT_LINKS
     label_rules = (NEGATIVE,)
 
     def variance(self, mean: Array) -> tuple[Array, Array]:
@@ -203,18 +208,24 @@ class NegativeBinomial(MeanAndVariance):
 
     def half_deviance(self, y: Array, mean: Array) -> Array:
         gap = (y - mean) / (mean + self.theta)
-        excess = np.where(
-            gap > -0.5,
-            np.log1p(np.maximum(gap, -0.5)),
-            np.log((y + self.theta) / (mean + self.theta)),
-        )
+        ratio = (y + self.theta) / (mean + self.theta)  # 1 + gap, which has the digits near zero
+        excess = np.where(gap > -0.5, np.log1p(np.maximum(gap, -0.5)), np.log(ratio))
         return np.asarray(special.xlogy(y, y / mean) - (y + self.theta) * excess)
 
     def label_terms(self, y: Array, w: Array) -> Array:
         theta = self.theta
         ways = -special.betaln(y + 1, theta) - np.log(y + theta)
-        own = special.xlogy(y, y / (y + theta)) - theta * np.log1p(y / theta)
-        return np.asarray(w * (ways + own))
+        saturated = special.xlogy(y, y / (y + theta)) - theta * np.log1p(y / theta)
+        return np.asarray(w * (ways + saturated))
+
+    def with_theta(self, theta: float) -> Self:
+        return replace(self, theta=theta)
+
+    def theta_scores(self, y: Array, mean: Array) -> Array:
+        """Its terms cancel to the order of 1 / theta^2, so each is taken less its leading part."""
+        theta, gap = np.array(self.theta), (y - mean) / (self.theta + mean)
+        beyond_log = _digamma_less_log(theta + y) - _digamma_less_log(theta)
+        return np.asarray(theta**2 * (beyond_log + (np.log1p(gap) - gap)))
 
 
 @dataclass(frozen=True)
@@ -222,12 +233,10 @@ class Binomial(Family):
     """Shares of successes, weighted by their trials."""
 
     link: ShareLink = LOGIT
+    name = "binomial"
+    links = ("logit", "probit", "cloglog", "log")
     label_rules = (NO_SHARE,)
     has_trials = True
-
-    @property
-    def name(self) -> str:
-        return "binomial"
 
     @property
     def has_steady_curvature(self) -> bool:
@@ -243,6 +252,9 @@ class Binomial(Family):
 
     def off_the_edge(self, y: Array, distance: float) -> Array:
         return np.minimum(y, 1 - distance)
+
+    def is_on_the_edge(self, eta: Array, y: Array, distance: float) -> Array:
+        return np.asarray((y == 1) & (eta > -distance) & self.has_edge)
 
     def outcomes(self, y: Array) -> list[Array]:
         return [y > 0] if self.link == LOG_SHARE else [y > 0, y < 1]
@@ -273,3 +285,18 @@ class QuasiBinomial(Binomial):
 
 def _entropy(share: Array) -> Array:
     return np.asarray(special.entr(share) + special.entr(1 - share))
+
+
+def _digamma_less_log(z: Array) -> Array:
+    series = -1 / (2 * z) - 1 / (12 * z**2) + 1 / (120 * z**4)
+    return np.asarray(np.where(z > SERIES_FROM, series, special.digamma(z) - np.log(z)))
+
+
+# Those that `GeneralizedLinearRegression` offers.
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        *(Gaussian, Binomial, Poisson, Gamma, Tweedie),
+        *(QuasiPoisson, QuasiBinomial, NegativeBinomial),
+    )
+}

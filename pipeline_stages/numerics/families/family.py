@@ -1,16 +1,17 @@
-"""The one thing that solvers, sandwiches, scoring and summaries know of a kind of model."""
+"""All that solvers, sandwiches, scoring and summaries know of a kind of model."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..linalg.matrices import Array
+from ..linalg.matrices import Array, row_terms
+from ..linalg.products import design_gram, gram
 from ..rows import Block, LabelError
 from .census import Census
-from .links import Link, ShareLink
+from .links import IDENTITY, Link, ShareLink
 
 
 class LabelRule(NamedTuple):
@@ -28,19 +29,36 @@ class RowTerms:
     loss: Array  # half the row's deviance, and not finite outside the link's domain
     slope: Array
     information: Array  # the second derivative's expectation, which gives standard errors
-    curvature: Array | None = None  # the second derivative itself, where that is better to step by
+    curvature: Array  # a second derivative that is never negative, to step by
     coupling: Array | None = None  # u, if predictors j and k have a mixed derivative of -u_j u_k
-    observed: Array | None = None  # the second derivative, where it may be negative in some rows
+    observed: Array | None = None  # the true second derivative, if `curvature` is not that
+
+    def hessian(self, block: Block, second: Array) -> Array:
+        """The rows' sum for the flat coefficients, given one of their `second` derivatives."""
+        diagonal = [design_gram(block.x, block.w * column) for column in second.T]
+        if self.coupling is None:
+            return diagonal[0]
+        matrix = -gram(row_terms(block.x, self.coupling * np.sqrt(block.w)[:, None]))
+        for k, part in enumerate(diagonal):
+            span = slice(k * len(part), (k + 1) * len(part))
+            matrix[span, span] = part
+        return matrix
 
 
 class Family:
     """A new family needs a `name`, a `link` and `terms`. The rest has defaults."""
 
+    name: str
     link: Link
-
-    @property
-    def name(self) -> str:
-        raise NotImplementedError
+    links: tuple[str, ...] = ()  # that users may ask for, with the default first
+    label_rules: tuple[LabelRule, ...] = ()
+    classes: tuple[int, ...] = ()  # a classifier's
+    has_dispersion = False  # a factor of the variance that is estimated. Tests are then t, not z.
+    has_trials = False  # whether a row's weight counts its trials
+    has_label_scaled_ridge = False  # as MLlib's LinearRegression has
+    scale: float | None = None  # of the residuals, once a robust loss has fitted it
+    theta: float | None = None  # the shape of overdispersed counts
+    is_theta_estimated = False
 
     def terms(self, eta: Array, y: Array) -> RowTerms:
         raise NotImplementedError
@@ -51,22 +69,27 @@ class Family:
         return terms.loss, terms.slope
 
     @property
+    def title(self) -> str:
+        return self.name
+
+    @property
     def predictors(self) -> int:
         """How many linear predictors a row has."""
         return 1
 
     @property
-    def label_rules(self) -> tuple[LabelRule, ...]:
-        return ()
-
-    @property
-    def has_dispersion(self) -> bool:
-        """Whether the label's variance has a factor that is estimated. Tests are then t, not z."""
+    def is_symmetric(self) -> bool:
+        """Whether every class has a predictor, though only their differences matter."""
         return False
 
     @property
     def is_quadratic(self) -> bool:
         """Whether the loss is half the squared residual, so that moments are enough to fit it."""
+        return False
+
+    @property
+    def fits_scale(self) -> bool:
+        """Whether the last predictor is the residuals' scale. Such a loss has no Hessian."""
         return False
 
     @property
@@ -76,21 +99,15 @@ class Family:
         return False
 
     @property
-    def has_label_scaled_ridge(self) -> bool:
-        """Whether the penalty is that of MLlib's LinearRegression, and not the logistic one."""
-        return False
-
-    @property
-    def has_trials(self) -> bool:
-        """Whether a row's weight counts its trials."""
-        return False
+    def can_separate(self) -> bool:
+        """Whether the likelihood may go on rising as coefficients run to infinity."""
+        return self.link.is_logarithmic
 
     @property
     def has_zero_labels(self) -> bool:
         """Whether a label of exactly zero is common, as among counts and shares."""
-        return bool(self.label_rules) and not any(
-            rule.is_broken(np.zeros(1))[0] for rule in self.label_rules
-        )
+        refusals = [rule.is_broken(np.zeros(1))[0] for rule in self.label_rules]
+        return bool(refusals) and not any(refusals)
 
     @property
     def predictor_range(self) -> tuple[float, float]:
@@ -106,20 +123,36 @@ class Family:
         """The labels, with those at that end moved inwards by `distance`."""
         return np.where(y > 0, y, distance)
 
+    def is_on_the_edge(self, eta: Array, y: Array, distance: float) -> Array:
+        """Which rows have a label at that end, and a mean within `distance` of it."""
+        if self.can_separate or not self.label_rules:
+            return np.zeros(len(y), bool)
+        return np.asarray((y == 0) & (self.link.mean(eta) < distance))
+
     def outcomes(self, y: Array) -> list[Array]:
         """Kinds of label, of which a level needs each to have a finite coefficient."""
         return [y > 0]
 
     def census(self, block: Block, diagonal: bool = False) -> Census:
+        """With `diagonal`, it has the features' squares and no other products."""
+        if self.link == IDENTITY and not self.label_rules:  # an offset just moves the label
+            block = replace(block, y=block.net_y, offset=None)
         return Census.of(block, diagonal)
 
-    def given(self, census: Census) -> Self:
-        """The family for rows with this census."""
+    def given(self, census: Census, symmetric: bool = False) -> Self:
+        """The family for rows with this census, and `symmetric` if it is multinomial."""
         return self
 
+    def with_theta(self, theta: float) -> Self:
+        raise NotImplementedError
+
+    def theta_scores(self, y: Array, mean: Array) -> Array:
+        """Each row's derivative of the log-likelihood in theta, times any positive number."""
+        raise NotImplementedError
+
     def free(self, features: Array) -> Array:
-        """(c, 1 + p) which coefficients are estimated, given those of [intercept, features]."""
-        return np.tile(features, (self.predictors, 1))
+        """The flat coefficients that are estimated, given a mask of [intercept, features]."""
+        return np.flatnonzero(np.tile(features, self.predictors))
 
     def null_intercepts(self, census: Census, intercept: bool) -> Array:
         """(c,) the model without features: exactly if there is no offset, and else as a start."""

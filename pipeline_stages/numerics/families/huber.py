@@ -14,9 +14,7 @@ from .links import IDENTITY
 class Huber(Family):
     """A row's loss is (scale + H(residual / scale) scale) / 2, where H is the square up to
     `epsilon`, and a straight line beyond. That is convex in the coefficients and the scale
-    together.
-
-    So the scale is fitted as a second predictor, which has an intercept and no features.
+    together, so the scale is fitted as a second predictor, which has an intercept and no features.
     """
 
     epsilon: float = 1.35
@@ -26,18 +24,23 @@ class Huber(Family):
     has_dispersion = True
 
     @property
+    def fits_scale(self) -> bool:
+        return self.scale is None
+
+    @property
     def predictors(self) -> int:
-        return 2 if self.scale is None else 1
+        return 2 if self.fits_scale else 1
 
     def terms(self, eta: Array, y: Array) -> RowTerms:
         error, scale = eta[:, 0] - y, np.where(eta[:, 1] > 0, eta[:, 1], np.nan)
         pull = np.clip(error / scale, -self.epsilon, self.epsilon)
         loss = scale * (1 - pull**2) / 2 + pull * error
         slope = np.column_stack([pull, (1 - pull**2) / 2])
-        return RowTerms(loss, slope, np.column_stack([1 / scale, 1 / scale]))
+        information = np.column_stack([1 / scale, 1 / scale])
+        return RowTerms(loss, slope, information, information)
 
     def free(self, features: Array) -> Array:
-        return np.array([features, np.arange(len(features)) == 0])
+        return np.append(np.flatnonzero(features), len(features))
 
     def null_intercepts(self, census: Census, intercept: bool) -> Array:
         spread = np.sqrt(census.moments.squares(intercept)[-1] / census.moments.weight)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+lazy from scipy import special
 
 from ..linalg.matrices import Array
 
@@ -11,9 +11,7 @@ LARGEST_LOG = 200.0  # the cube of its exponential is still a float
 
 
 class Link:
-    @property
-    def name(self) -> str:
-        raise NotImplementedError
+    name: str
 
     def of(self, mean: Array) -> Array:
         """The predictor that gives this mean."""
@@ -48,7 +46,7 @@ class Power(Link):
     power: float
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         named = (name for name, link in LINKS.items() if link == self)
         return next(named, f"power {self.power:g}")
 

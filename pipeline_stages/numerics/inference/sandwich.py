@@ -1,7 +1,7 @@
 """Robust and clustered covariance for any family, from its rows' slopes and features."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,28 +85,28 @@ class Sandwich:
         return row_terms(chunk.x, slope * weights[:, None])
 
     def _robust(self, data: Rows, frequencies: bool) -> Array:
-        def of(block: Block) -> Array:
-            chunks = self.basis.chunks(block, len(self.coefficients))
+        def of(chunk: Block) -> Array:
             # A frequency weight stands for w rows, each squared on its own.
-            scores = (self._scores(c, np.sqrt(c.w) if frequencies else c.w) for c in chunks)
-            return functools.reduce(np.add, map(gram, scores))
+            return gram(self._scores(chunk, np.sqrt(chunk.w) if frequencies else chunk.w))
 
-        return data.reduce(of, np.add)
+        return self._pass(data, of, np.add)
+
+    def _pass[V](self, data: Rows, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
+        return self.basis.reduce(data, of, merge, len(self.coefficients))
 
     def _clustered(self, data: Rows, clusterings: list[tuple[str, ...]]) -> list[Meat]:
-        def gather(block: Block) -> list[KeyedSums | None]:
-            def of(chunk: Block) -> list[KeyedSums | None]:
-                scores = self._scores(chunk, chunk.w)
-                return [KeyedSums.of(_key(chunk, names), scores) for names in clusterings]
+        def gather(chunk: Block) -> list[KeyedSums | None]:
+            scores = self._scores(chunk, chunk.w)
+            return [KeyedSums.of(_key(chunk, names), scores) for names in clusterings]
 
-            chunks = self.basis.chunks(block, len(self.coefficients))
-            return functools.reduce(_merge_while_small, map(of, chunks))
+        def of_sorted(chunk: Block, names: Sequence[str]) -> Meat:
+            return Meat.of(self._scores(chunk, chunk.w), _key(chunk, names))
 
-        meats = []
-        for names, sums in zip(clusterings, data.reduce(gather, _merge_while_small), strict=True):
+        meats, gathered = [], self._pass(data, gather, _merge_while_small)
+        for names, sums in zip(clusterings, gathered, strict=True):
             if sums is None:
-                of = functools.partial(self._meat_of_sorted, names=names)
-                meats.append(data.sorted_by(names).reduce(of, Meat.merge).closed())
+                of = functools.partial(of_sorted, names=names)
+                meats.append(self._pass(data.sorted_by(names), of, Meat.merge).closed())
             else:
                 keys, scores = sums.totals()
                 meats.append(Meat(gram(scores), len(keys)))
@@ -115,11 +115,6 @@ class Sandwich:
                 "The cluster column has one value. Clustered errors need at least two clusters."
             )
         return meats
-
-    def _meat_of_sorted(self, block: Block, names: Sequence[str]) -> Meat:
-        chunks = self.basis.chunks(block, len(self.coefficients))
-        meats = (Meat.of(self._scores(chunk, chunk.w), _key(chunk, names)) for chunk in chunks)
-        return functools.reduce(Meat.merge, meats)
 
     def _assembled(
         self, bread: Array, meat: Array, scale: float, kind: str, clusters: tuple[int, ...]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+lazy from scipy import linalg, special
 
 from ..linalg.matrices import Array
 
@@ -75,8 +75,8 @@ def inflation_factors(root: Array, groups: Sequence[Array]) -> list[float]:
     upper = np.linalg.qr(scaled.T, mode="r")
     inverse = linalg.solve_triangular(upper, np.eye(len(upper))) if len(upper) else upper
 
-    def log_determinant(own_root: Array) -> float:
-        return float(2 * np.log(np.linalg.svd(own_root, compute_uv=False)).sum())
+    def log_determinant(rows: Array) -> float:
+        return float(2 * np.log(np.linalg.svd(rows, compute_uv=False)).sum())
 
     logs = (
         log_determinant(scaled[g]) + log_determinant(inverse[g]) if len(g) else math.nan

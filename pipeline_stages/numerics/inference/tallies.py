@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+lazy from scipy import special
 
 from ..linalg.matrices import Array, dense
 from ..rows import Block
@@ -35,11 +35,10 @@ class Histogram:
             keys, level = keys >> halvings, level - halvings
 
     def merge(self, other: Histogram) -> Histogram:
-        scores, sums = (
-            np.append(self.thresholds, other.thresholds),
-            np.hstack([self.sums, other.sums]),
+        scores = np.append(self.thresholds, other.thresholds)
+        return Histogram.of(
+            scores, np.hstack([self.sums, other.sums]), min(self.level, other.level)
         )
-        return Histogram.of(scores, sums, min(self.level, other.level))
 
 
 @dataclass(frozen=True)
@@ -55,14 +54,13 @@ class Tally:
         size = max(x.shape[1] - 1, labels.max() + 1)
         cells = np.bincount(labels * size + x[:, 0].astype(int), block.w, size**2)
         known = labels + 1 < x.shape[1]
-        own = x[np.arange(len(x)), (labels + 1) * known] * known
+        of_the_label = x[np.arange(len(x)), (labels + 1) * known] * known
         histogram = None
         if x.shape[1] == 3:
-            histogram = Histogram.of(
-                x[:, 2], block.w * np.array([labels == 0, labels > 0, x[:, 2]])
-            )
+            sums = block.w * np.array([labels == 0, labels > 0, x[:, 2]])
+            histogram = Histogram.of(x[:, 2], sums)
         with np.errstate(divide="ignore"):
-            return Tally(cells.reshape(size, size), -block.w @ np.log(own), histogram)
+            return Tally(cells.reshape(size, size), -block.w @ np.log(of_the_label), histogram)
 
     def merge(self, other: Tally) -> Tally:
         size = max(len(self.confusion), len(other.confusion))

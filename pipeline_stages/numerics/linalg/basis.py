@@ -5,16 +5,16 @@ shifted, for [1, x - origin]; or working, for [1, basis.apply(x)].
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
-from ..rows import Block
+from ..rows import Block, Rows, add
 from .extended import Pair, SplitMatrix, add_pairs
 from .matrices import Array, Matrix, add_to_columns, scale_columns, shift, unmixed
-from .moments import Moments
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,23 @@ class Basis:
             x = self.replace_weak(x, extended_margins(SplitMatrix(x), self.residuals)[0])
         return replace(block, x=x)
 
-    def chunks(self, block: Block, copies: int = 1, extra: int = 0) -> Iterator[Block]:
-        """A block in working coordinates, a slice at a time: replaced columns are dense."""
-        return map(self.apply, block.chunks(copies, extra + len(self.weak)))
+    def reduce[V](
+        self,
+        data: Rows,
+        of: Callable[[Block], V],
+        merge: Callable[[Any, Any], Any] = add,
+        copies: int = 1,
+        extra: int = 0,
+    ) -> V:
+        """One pass, in working coordinates and in the slices of `Block.chunks`."""
 
-    def moments(self, block: Block) -> Moments:
-        return functools.reduce(Moments.merge, map(Moments.of, self.chunks(block)))
+        def of_block(block: Block) -> Any:
+            chunks = block.chunks(copies, extra + len(self.weak))  # replaced columns are dense
+            with np.errstate(all="ignore"):  # a trial outside a link's domain has a loss of NaN
+                return functools.reduce(merge, map(of, map(self.apply, chunks)))
+
+        value: V = data.reduce(of_block, merge)
+        return value
 
     def replace_weak(self, x: Matrix, residuals: Array) -> Matrix:
         if sparse.issparse(x):
@@ -64,6 +75,12 @@ class Basis:
         working = shifted - self.residuals @ weak
         working[1 + self.weak] = weak
         return np.asarray(working)
+
+    def converted(self, working: Array, other: Basis) -> Array:
+        """The same model, in the working coordinates of another basis."""
+        shifted = self.to_shifted(working)
+        shifted[0] += (other.origin - self.origin) @ shifted[1:]
+        return other.to_working(shifted)
 
     def to_raw(self, working: Array) -> Array:
         return self.to_raw_from_shifted(self.to_shifted(working))

@@ -5,7 +5,6 @@ explain is replaced by its residual on them, computed in extended precision, and
 taken again. A residual that stays at rounding level marks a dependent column.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,17 +60,17 @@ class Design:
         """A fresh start, with the `features` of a mask known to be dependent."""
         return Design.of(self.raw, self.intercept, np.where(features, np.inf, self.noise))
 
-    def resolved(self, data: Rows, measure: Callable[[Basis], Moments]) -> Design:
-        """A sound design, for as many calls of `measure`, a pass each, as that takes."""
+    def resolved(self, data: Rows) -> Design:
+        """A sound design. Unless this is one already, it takes a pass for each better basis."""
         design = self
         for _ in range(MAX_ROUNDS):
             if design.is_sound():
                 break
             basis = design.better_basis()
-            design = design.measured(basis, measure(basis))
+            design = design.measured(basis, basis.reduce(data, Moments.of, Moments.merge))
         copies = design.rounded_copies(data)
         if copies.any():
-            return design.without(copies | design.dropped).resolved(data, measure)
+            return design.without(copies | design.dropped).resolved(data)
         # If every replaced column proved dependent, the first coordinates still serve.
         unchanged = (design.kept == self.kept).all() and not design.kept[design.basis.weak].any()
         return self.without(design.dropped) if unchanged and design is not self else design

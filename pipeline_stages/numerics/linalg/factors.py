@@ -1,7 +1,7 @@
 """Solving with, and taking roots of, matrices that are positive semi-definite up to rounding."""
 
 import numpy as np
-from scipy import linalg
+lazy from scipy import linalg
 
 from .matrices import EPSILON, Array
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 type Array = np.ndarray[Any, Any]
 type Matrix = Any  # a 2-D ndarray, a scipy.sparse.csr_array or a Mixed
@@ -99,8 +99,8 @@ def take_rows(x: Matrix, rows: slice | Array) -> Matrix:
     if sparse.issparse(x) and isinstance(rows, slice):  # as a view, which SciPy does not offer
         start, stop, _ = rows.indices(x.shape[0])
         bounds = x.indptr[start : stop + 1]
-        own = slice(bounds[0], bounds[-1])
-        layout = x.data[own], x.indices[own], bounds - bounds[0]
+        stored = slice(bounds[0], bounds[-1])
+        layout = x.data[stored], x.indices[stored], bounds - bounds[0]
         return sparse.csr_array(layout, shape=(stop - start, x.shape[1]))
     return x[rows]
 

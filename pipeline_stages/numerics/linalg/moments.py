@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from ..rows import Block, DataError
 from .matrices import Array, Matrix, Mixed, elementwise, shift, take_rows, weighted_sums

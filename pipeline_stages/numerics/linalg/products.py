@@ -1,7 +1,7 @@
 """Sums of products of a matrix's columns: the arithmetic that most passes spend their time on."""
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from .matrices import Array, Matrix, Mixed, scale_rows, weighted_sums
 

@@ -46,7 +46,7 @@ def explained_by_rounding(data: Rows, moments: Moments, slopes: Array, squares: 
     # were computed from it.
     plausible = np.sum(noise * (noise <= SMALLER * squares), axis=(0, 1))
     as_doubles = EPSILON**2 * sizes @ slopes[columns] ** 2
-    is_erratic = np.array([not _is_smooth(rows, own) for own in slopes[columns].T])
+    is_erratic = np.array([not _is_smooth(rows, combination) for combination in slopes[columns].T])
     return np.asarray(squares <= LARGER * (plausible * is_erratic + as_doubles))
 
 

@@ -1,1 +1,4 @@
-"""The three methods: normal equations, divide and conquer, and gradient descent."""
+"""The three methods: normal equations, divide and conquer, and gradient descent.
+
+`choice` picks one by width. The last two pose a `Problem`, and hand it to the one loop in `solve`.
+"""

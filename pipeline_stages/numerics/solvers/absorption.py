@@ -5,6 +5,7 @@ and residuals as that with every indicator (Frisch, Waugh and Lovell).
 """
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..linalg.keyed import KeyedSums
 from ..linalg.matrices import Array, dense
 from ..linalg.moments import Moments
 from ..rows import LEVEL, Block, DataError, Rows
-from .least_squares import exact_fit, solve
+from .least_squares import exact_fit, regress
 
 MAX_LEVEL_VALUES = 2**26  # levels times features: 512 MB of means
 MEAN_ROUNDING = 1e-10  # a feature that varies within levels by less than this share is constant
@@ -30,9 +31,8 @@ def fit_absorbed(data: Rows, levels: int, width: int, settings: Settings) -> Fit
             f"{MAX_LEVEL_VALUES:,} means. Use fewer features."
         )
     keys = settings.cluster_keys
-    totals = data.reduce(
-        functools.partial(_level_sums, settings=settings), KeyedSums.merge
-    ).totals()[1]
+    of = functools.partial(_level_sums, settings=settings)
+    totals = data.mapped(_dense_chunks).reduce(of, KeyedSums.merge).totals()[1]
     observations, weights, means = totals[:, 0], totals[:, 1], totals[:, 2:] / totals[:, 1:2]
     x_means, y_means, tag_means = means[:, :width], means[:, width], means[:, width + 1 :]
 
@@ -41,32 +41,29 @@ def fit_absorbed(data: Rows, levels: int, width: int, settings: Settings) -> Fit
     singletons = levels - int(is_repeated.sum())
     if singletons == levels:
         raise DataError("Every absorbed level has a single row, like an id. Absorb another column.")
-    if singletons:
-        data = data.where(lambda block: is_repeated[block.keys[LEVEL]])
-        levels, weights = levels - singletons, weights * is_repeated
+    levels, weights = levels - singletons, weights * is_repeated
 
-    def within(block: Block) -> Block:
-        level = block.keys[LEVEL]
-        x, y = dense(block.x) - x_means[level], block.net_y - y_means[level]
-        return replace(block, x=x, y=y, offset=None)
+    def within(block: Block) -> Iterator[Block]:
+        """The rows that count, less their levels' means."""
+        kept = block.take(np.flatnonzero(is_repeated[block.keys[LEVEL]])) if singletons else block
+        for chunk in _dense_chunks(kept) if len(kept.y) else ():
+            level = chunk.keys[LEVEL]
+            x, y = dense(chunk.x) - x_means[level], chunk.net_y - y_means[level]
+            yield replace(chunk, x=x, y=y, offset=None)
 
-    def survey(block: Block) -> tuple[Moments, Array]:
-        """The moments within levels, and whether any level spans clusters of each clustering."""
-        moments = functools.reduce(
-            Moments.merge, map(Moments.of, map(within, _dense_chunks(block)))
-        )
-        gaps = _tags(block, keys) - tag_means[block.keys[LEVEL]]
-        return moments, (np.abs(gaps) > MEAN_ROUNDING * TAG_VALUES).any(axis=0)
+    def survey(chunk: Block) -> tuple[Moments, Array]:
+        """The moments, and whether any level spans clusters of each clustering."""
+        gaps = _tags(chunk, keys) - tag_means[chunk.keys[LEVEL]]
+        return Moments.of(chunk), (np.abs(gaps) > MEAN_ROUNDING * TAG_VALUES).any(axis=0)
 
-    moments, spans = data.reduce(survey, lambda a, b: (a[0].merge(b[0]), a[1] | b[1]))
-    rows = data.in_chunks(_dense_chunks).mapped(within)
+    rows = data.mapped(within)
+    moments, spans = rows.reduce(survey, lambda a, b: (a[0].merge(b[0]), a[1] | b[1]))
     noise = MEAN_ROUNDING**2 * (weights @ x_means**2)
-    regression = solve(rows, Design.of(moments, False, noise))
+    regression = regress(rows, Design.of(moments, False, noise))
     # Effects nested in the clusters cost clustered errors one degree of freedom, as in fixest.
     counted = levels if spans.all() else 1
-    fit = exact_fit(
-        rows, regression, replace(settings, intercept=False), absorbed=(levels, counted)
-    )
+    settings = replace(settings, intercept=False)
+    fit = exact_fit(rows, regression, settings, absorbed=(levels, counted))
 
     effects = y_means - x_means @ fit.coefficients[0, 1:]
     between = weights @ (y_means - np.average(y_means, weights=weights)) ** 2
@@ -74,16 +71,12 @@ def fit_absorbed(data: Rows, levels: int, width: int, settings: Settings) -> Fit
     return replace(fit, null_deviance=fit.null_deviance + between, absorbed=absorbed)
 
 
-def _level_sums(block: Block, settings: Settings) -> KeyedSums:
+def _level_sums(chunk: Block, settings: Settings) -> KeyedSums:
     """Each level's observations, its weight, and the weighted sums of its columns and tags."""
-
-    def of(chunk: Block) -> KeyedSums:
-        ones, tags = np.ones(len(chunk.y)), _tags(chunk, settings.cluster_keys)
-        counts = ones if settings.frequencies else 1 / chunk.w
-        columns = np.column_stack([counts, ones, dense(chunk.x), chunk.net_y, tags])
-        return KeyedSums.of(chunk.keys[LEVEL], columns, chunk.w)
-
-    return functools.reduce(KeyedSums.merge, map(of, _dense_chunks(block)))
+    ones, tags = np.ones(len(chunk.y)), _tags(chunk, settings.cluster_keys)
+    counts = ones if settings.frequencies else 1 / chunk.w
+    columns = np.column_stack([counts, ones, dense(chunk.x), chunk.net_y, tags])
+    return KeyedSums.of(chunk.keys[LEVEL], columns, chunk.w)
 
 
 def _tags(block: Block, cluster_keys: tuple[str, ...]) -> Array:
@@ -91,5 +84,5 @@ def _tags(block: Block, cluster_keys: tuple[str, ...]) -> Array:
     return np.array(tags, float).reshape(len(tags), len(block.y)).T
 
 
-def _dense_chunks(block: Block) -> list[Block]:
-    return list(block.chunks(extra=block.width))
+def _dense_chunks(block: Block) -> Iterator[Block]:
+    return block.chunks(extra=block.width)

@@ -12,7 +12,7 @@ from ..linalg.basis import Basis
 from ..linalg.design import Design
 from ..linalg.matrices import Array
 from ..linalg.moments import MAX_FEATURES, Moments
-from ..rows import FOLD, Block, DataError, Rows
+from ..rows import FOLD, Block, DataError, LocalRows, Rows
 from .least_squares import fit_penalised
 from .refinement import Regression
 
@@ -60,7 +60,15 @@ class Folding:
     seed: int
 
     def gather(self, basis: Basis | None = None) -> Folds:
-        count, seed, moments = self.count, self.seed, basis.moments if basis else Moments.of
+        """Each fold's moments, in any `basis`. It takes a pass."""
+        count, seed = self.count, self.seed
+
+        def moments(rows: Block) -> Moments:
+            return (
+                basis.reduce(LocalRows([rows]), Moments.of, Moments.merge)
+                if basis
+                else Moments.of(rows)
+            )
 
         def of(block: Block) -> Folds:
             fold = block.keys.get(FOLD)
@@ -82,13 +90,8 @@ def cross_validate(folding: Folding, folds: Folds, grid: Sequence[Settings]) -> 
     plain = folds
     if any(settings.reg_param == 0 for settings in grid):
         # Unpenalised fits of a hard design are solved and scored in better coordinates.
-        def measure(basis: Basis) -> Moments:
-            nonlocal plain
-            plain = folding.gather(basis)
-            return merged(plain)
-
-        design = Design.of(merged(folds), grid[0].intercept).resolved(folding.data, measure)
-        plain = plain if len(design.basis.weak) else folds
+        design = Design.of(merged(folds), grid[0].intercept).resolved(folding.data)
+        plain = folding.gather(design.basis) if len(design.basis.weak) else folds
 
     errors, converged = np.zeros((len(grid), len(folds))), True
     for column, fold in enumerate(sorted(folds)):

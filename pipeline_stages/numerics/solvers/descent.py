@@ -1,35 +1,34 @@
-"""A model of any family by gradient descent, at any width."""
+"""A model of any family by gradient descent, at any width.
 
-import functools
+Slow gradients cannot tell a minimum from a slow escape. So a narrow fit that may be separated ends
+with Newton's method, which confirms it in one pass or carries it on. A wide one is diagnosed
+feature by feature.
+"""
+
 import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..families.census import Census
-from ..families.classes import Classes
 from ..families.family import Family
-from ..families.huber import Huber
-from ..families.links import IDENTITY
 from ..fit import Fit, NoErrors, Settings, Status
-from ..linalg.basis import Basis
-from ..linalg.design import Design
 from ..linalg.matrices import Array
-from ..linalg.moments import Moments
-from ..rows import Block, DataError, Rows
-from .figures import Figures
-from .least_squares import fit_penalised, linear_fit
-from .maximum_likelihood import bare_fit, with_figures
+from ..rows import Block, Rows
+from .diagnosis import FAR_OUT, Diagnosis
+from .gradient_steps import Plain, QuasiNewton, Stochastic
+from .least_squares import fit_penalised, with_residuals
+from .maximum_likelihood import maximise, with_best_theta, with_null_model
 from .objective import Objective
-from .optimisers import Descent, descend, plain, quasi_newton, stochastic
-from .penalty import Penalty
-from .posing import free_coefficients, null_model
-from .sgd import epoch
-from .verdict import NARROW, PATIENCE, can_hand_over, verdict
+from .problem import Problem
+from .results import finished
+from .solve import Solution, solve
 
-CERTAIN = 40.0  # log-odds at which a probability rounds to 1
-SAME_SCALE = 0.5  # a Huber scale above this share of the metric's needs no new metric
-NEAR_THE_END = 0.01  # of the summed loss of unweighted rows
+STEPS = {"auto": QuasiNewton, "plain": Plain, "sgd": Stochastic}
+NARROW = 2048  # up to this width the first pass gathers a p x p matrix
+PATIENCE = 100  # iterations, after which Newton's method takes over a narrow fit, for as many
+SAME_SCALE = 0.5  # a fitted scale above this share of the metric's needs no new metric
+VANISHING, NOTICEABLE = 20, 1e-6  # a row's loss that fell by this factor, and a total of such
 
 
 @dataclass(frozen=True)
@@ -37,193 +36,162 @@ class Optimiser:
     name: str = "auto"
     step_size: float | None = None
     seed: int = 0
-    source: str = "auto"  # of a linear model's gradients
-
-    @property
-    def by_passes(self) -> bool:
-        """Whether the rows are needed even where the moments would do."""
-        return self.source == "passes" or self.name == "sgd"
+    by_passes: bool = False  # whether the rows are read even where their moments would do
 
     def is_textbook(self, settings: Settings) -> bool:
         """Whether it steps on the features as they are given."""
         return self.name == "plain" and bool(self.step_size) and not settings.standardization
 
+    def objective(self, problem: Problem) -> Objective:
+        by_passes = self.by_passes or self.name == "sgd"
+        return Objective.of(problem, not self.is_textbook(problem.settings), by_passes)
 
-def census_of(block: Block, family: Family, widest: int = NARROW) -> Census:
-    """What a descent needs first.
+    def descend(self, objective: Objective, start: Array, max_iter: int) -> Solution:
+        return solve(STEPS[self.name](objective, self.step_size, self.seed), start, max_iter)
 
-    Past `widest` features it has only the diagonal of their products.
-    """
-    if family.link == IDENTITY and not family.label_rules:  # an offset just moves the label
-        block = replace(block, y=block.net_y, offset=None)
-    return family.census(block, block.width > widest)
+    def maximise(self, problem: Problem, start: Array) -> Solution:
+        """The descent of a likelihood, and its diagnosis."""
+        objective, max_iter = self.objective(problem), problem.settings.max_iter
+        raw, family = problem.census.moments, problem.family
+        is_narrow = not raw.is_diagonal and family.predictors * raw.width <= NARROW
+        is_far = not problem.settings.may_centre and raw.far_origin(True).any()
+        is_loose = _has_negligible_penalty(objective)
+        by_newton, may_go_on = is_narrow and (is_loose or is_far), self.name == "auto"
+        patience = PATIENCE if by_newton and may_go_on else max_iter
+        solution = self.descend(objective, start, min(max_iter, patience))
+        steps_left = max_iter + 1 - len(solution.history)
+        if by_newton and (solution.status == Status.CONVERGED or (may_go_on and steps_left)):
+            return _continued_by_newton(solution, max(1, min(steps_left, PATIENCE)))
+        return _diagnosed(objective, solution) if family.can_separate and is_loose else solution
 
 
 def survey(data: Rows, family: Family, widest: int = NARROW) -> Census:
-    return data.reduce(functools.partial(census_of, family=family, widest=widest), Census.merge)
+    """The first pass. Past `widest` features it has only the diagonal of their products."""
+    return data.reduce(lambda block: family.census(block, block.width > widest), Census.merge)
 
 
 def fit_by_descent(
     data: Rows, census: Census, family: Family, settings: Settings, optimiser: Optimiser
 ) -> Fit:
-    family, moments = family.given(census), census.moments
-    if isinstance(family, Classes) and family.multinomial:
-        family = replace(family, baseline=False)
-    design = None
-    if not (moments.is_diagonal or settings.is_constrained or optimiser.is_textbook(settings)):
-        design = Design.of(moments, settings.intercept)
-        design = design.resolved(data, lambda basis: data.reduce(basis.moments, Moments.merge))
-    objective = _objective(data, census, design, family, settings, optimiser)
-    descent = _run(objective, census, optimiser)
-
-    if family.is_quadratic:
-        fit = _linear(objective, moments, descent, optimiser)
-    elif isinstance(family, Huber):
-        fit = _huber(objective, moments, descent, optimiser)
+    family, raw = family.given(census, symmetric=True), census.moments
+    if optimiser.is_textbook(settings):  # where even a constant column moves
+        free = family.free(np.append(settings.intercept, raw.informative(False)))
+        problem = Problem.of_all_columns(data, census, family, settings)
+        problem = replace(problem.about(np.zeros(raw.width)), free=free)
     else:
-        fit = _general(objective, census, descent, optimiser)
-    if design:
-        fit = replace(fit, dropped=np.flatnonzero(~design.kept), aliases=design.aliases())
-    reason = NoErrors.HUBER if isinstance(family, Huber) else NoErrors.DESCENT
+        problem = Problem.of(data, census, family, settings)
+        if optimiser.name != "auto":  # the others step on the standardised features themselves
+            problem = problem.about(problem.basis.origin)
+    start = problem.null_point
+    if optimiser.name == "plain":  # from zero, as in the textbook
+        problem.shaped(start)[:, 0] = family.null_intercepts(census, intercept=False)
+    if family.is_quadratic:
+        fit = _least_squares(optimiser.objective(problem), start, optimiser)
+    elif family.fits_scale:
+        fit = _with_scale(optimiser.objective(problem), start, optimiser)
+    else:
+        solution = with_best_theta(optimiser.maximise(problem, start), optimiser.maximise)
+        fit = finished(solution, by_newton=False)
+    reason = NoErrors.HUBER if family.fits_scale else NoErrors.DESCENT
     return replace(fit, no_errors=NoErrors.under(settings) or reason)
 
 
-def constant_fit(census: Census, settings: Settings) -> Fit:
-    """The binomial model that is sure of the only class it has seen."""
-    raw = np.zeros((1, census.moments.width + 1))
-    raw[0, 0] = CERTAIN if census.classes[0] else -CERTAIN
-    fit = bare_fit(Classes(), raw, census.moments, 1, settings)
-    figures = {"deviance": 0.0, "null_deviance": 0.0, "log_likelihood": 0.0}
-    return replace(fit, history=np.zeros(1), status=Status.CONVERGED, **figures)  # type: ignore[arg-type]
-
-
-def _objective(
-    data: Rows,
-    census: Census,
-    design: Design | None,
-    family: Family,
-    settings: Settings,
-    optimiser: Optimiser,
-) -> Objective:
-    raw, is_textbook = census.moments, optimiser.is_textbook(settings)
-    centred = settings.may_centre and not is_textbook
-    basis = Basis.about(raw.far_origin(centred))
-    moments, free = raw.shifted(basis.origin), free_coefficients(raw, family, settings)
-    if design:
-        free = np.flatnonzero(family.free(design.free))
-    if design and optimiser.name == "auto":  # the others step on the standardised features
-        basis, moments = design.basis, design.moments
-    variances = np.append(1.0, moments.squares(centred)[:-1] / moments.weight)
-    if is_textbook:  # where even a constant column moves
-        free = np.flatnonzero(family.free(np.append(settings.intercept, raw.informative(False))))
-        variances = np.ones(len(variances))
-
-    label = census.classes[:1] if len(census.classes) else raw.mean[-1:]
-    eta = family.null_intercepts(replace(census, offsets=None), True)[None]
-    penalty = Penalty.of(settings, raw, family, free)
-    return Objective(
-        data,
-        family,
-        settings,
-        basis,
-        moments,
-        free,
-        penalty,
-        centre=moments.mean[:-1] * centred,
-        variances=np.where(variances > 0, variances, 1.0)[free % len(variances)],
-        curvatures=family.terms(eta, label).information[0],
-        by_moments=family.is_quadratic and not (moments.is_diagonal or optimiser.by_passes),
-        is_whitened=bool(
-            not (moments.is_diagonal or penalty.has_walls) and (free <= raw.width).any()
-        ),
+def _least_squares(objective: Objective, start: Array, optimiser: Optimiser) -> Fit:
+    problem, settings, raw = (
+        objective.problem,
+        objective.problem.settings,
+        objective.problem.census.moments,
     )
-
-
-def _run(objective: Objective, census: Census, optimiser: Optimiser) -> Descent:
-    """Descends from the null model or, in the textbook's way, from zero."""
-    family, settings = objective.family, objective.settings
-    null = np.zeros((family.predictors, census.moments.width + 1))
-    null[:, 0] = family.null_intercepts(census, settings.intercept and optimiser.name != "plain")
-    start, max_iter = objective.from_working(null), settings.max_iter
-    if optimiser.name == "plain":
-        iterates = plain(objective, start, optimiser.step_size)
-    else:
-        known = family.null_expansion(census.shifted(objective.basis.origin), settings.intercept)
-        is_known = known and not (len(objective.basis.weak) or settings.bounds)
-        first = objective.point(start, *known) if known and is_known else objective(start)
-        if not np.isfinite(first.value):
-            raise DataError("The fit has no start within the link's domain. Fit an intercept.")
-        if optimiser.name == "sgd":
-            one_epoch = functools.partial(epoch, objective, optimiser.seed)
-            iterates = stochastic(objective, first, one_epoch, optimiser.step_size)
-        else:
-            iterates = quasi_newton(objective, first)
-            max_iter = min(max_iter, PATIENCE) if can_hand_over(objective) else max_iter
-    return descend(objective, iterates, max_iter, NEAR_THE_END / census.moments.rows)
-
-
-def _linear(objective: Objective, moments: Moments, descent: Descent, optimiser: Optimiser) -> Fit:
-    family, settings = objective.family, objective.settings
-    raw = objective.basis.to_raw(objective.to_working(descent.last.at)[0])
-    squares = 2 * descent.last.loss * moments.weight
-    fit = linear_fit(moments, settings, family, raw, squares, len(objective.free))
-    fit = replace(fit, history=np.array(descent.history), status=descent.status)
-    if settings.intercept or not settings.reg_param or not moments.far_origin(True).any():
+    solution = optimiser.descend(objective, start, settings.max_iter)
+    fit = with_residuals(problem.fit_at(solution.point), raw, settings, 2 * solution.loss)
+    fit = replace(fit, history=np.array(solution.history), status=solution.status)
+    if settings.intercept or not settings.reg_param or not raw.far_origin(True).any():
         return fit
     # Without an intercept, far means hide the rest of the curvature from a diagonal metric.
-    if moments.is_diagonal or optimiser.name != "auto":
-        return replace(fit, status=_status_at_far_means(objective, descent))
-    exact = fit_penalised(moments, settings, family, raw)
-    return replace(exact, history=np.append(fit.history, exact.history[1:]))
-
-
-def _status_at_far_means(objective: Objective, descent: Descent) -> Status:
-    """The descent's status, with the gap judged by the features' spread about their means."""
-    point, moments = descent.last, objective.moments
-    spread = np.append(1.0, moments.squares(True)[:-1] / moments.weight)[objective.free]
+    if optimiser.name == "auto" and not raw.is_diagonal:
+        exact = fit_penalised(raw, settings, problem.family, fit.coefficients[0])
+        return replace(exact, history=np.append(fit.history, exact.history[1:]))
+    # So the gap is judged again, by the features' spread about their means.
+    point, spread = solution.state.point, (raw.squares(True) / raw.weight)[problem.free - 1]
     slope = objective.penalty.steepest(point.at, point.gradient)
     curvature = np.where(spread > 0, spread, objective.variances) + objective.penalty.ridge
     is_far = slope @ (slope / curvature) / 2 > objective.allowed_gap(point.value)
-    return Status.STALLED if is_far and descent.status == Status.CONVERGED else descent.status
+    return replace(fit, status=Status.STALLED) if is_far and fit.converged else fit
 
 
-def _general(objective: Objective, census: Census, descent: Descent, optimiser: Optimiser) -> Fit:
-    data, family, settings = objective.data, objective.family, objective.settings
-    moments, end = census.moments, verdict(objective, census, descent, optimiser.name == "auto")
-    rank = len(objective.free)
-    if isinstance(family, Classes):
-        rank = rank // family.predictors * (len(family.classes) - 1)
-    raw: Array = objective.basis.to_raw(end.coefficients.T).T
-    fit = bare_fit(family, raw, moments, rank, settings)
-    fit = replace(fit, history=np.array(end.history), status=end.status, separated=end.separated)
-
-    figures = Figures(end.loss, np.nan, 0.0, 0, np.zeros(0))
-    if not isinstance(family, Classes):
-        options = moments, settings.frequencies, False
-        figures = Figures.of(data, family, objective.basis, end.coefficients, *options)
-    null = null_model(data, census, family, settings.intercept)
-    return replace(with_figures(fit, figures), null_deviance=null.deviance)
-
-
-def _huber(objective: Objective, moments: Moments, descent: Descent, optimiser: Optimiser) -> Fit:
+def _with_scale(objective: Objective, start: Array, optimiser: Optimiser) -> Fit:
     """Outliers inflate the first scale, which the metric rests on. So it goes on at the new one."""
-    settings, history = objective.settings, descent.history
+    problem, settings = objective.problem, objective.problem.settings
+    solution = optimiser.descend(objective, start, settings.max_iter)
+    history = solution.history
     while optimiser.name == "auto" and len(history) <= settings.max_iter:
-        scale = objective.to_working(descent.last.at)[1, 0]
+        scale = problem.shaped(solution.point)[-1, 0]
         if scale * objective.curvatures[0] > SAME_SCALE:
             break
         objective = replace(objective, curvatures=np.full(2, 1 / scale))
-        iterates = quasi_newton(objective, descent.last)
-        descent = descend(objective, iterates, settings.max_iter + 1 - len(history), 0.0)
-        history = history + descent.history[1:]
+        solution = optimiser.descend(
+            objective, solution.point, settings.max_iter + 1 - len(history)
+        )
+        history = history + solution.history[1:]
+    fit = problem.fit_at(solution.point)
 
-    family, raw = objective.family.for_scoring(
-        objective.basis.to_raw(objective.to_working(descent.last.at).T).T
+    def of(block: Block) -> float:
+        return float(block.w @ (block.y - block.predictors(fit.coefficients)[:, 0]) ** 2)
+
+    fit = with_residuals(
+        fit, problem.census.moments, settings, problem.data.reduce(of, operator.add)
     )
+    return replace(fit, history=np.array(history), status=solution.status)
 
-    def squared_residuals(block: Block) -> float:
-        return float(block.w @ (block.y - block.predictors(raw)[:, 0]) ** 2)
 
-    squares = objective.data.reduce(squared_residuals, operator.add)
-    fit = linear_fit(moments, settings, family, raw[0], squares, len(objective.free) - 1)
-    return replace(fit, history=np.array(history), status=descent.status)
+def _has_negligible_penalty(objective: Objective) -> bool:
+    """Whether some standardised slope could grow huge at next to no cost."""
+    size, penalty = FAR_OUT / np.sqrt(objective.variances), objective.penalty
+    return bool((penalty.lasso * size + penalty.ridge * size**2 < 1)[objective.is_slope].any())
+
+
+def _continued_by_newton(descent: Solution, max_iter: int) -> Solution:
+    problem, ranked = descent.problem, descent.problem.ranked
+    settings = replace(problem.settings, max_iter=max_iter)
+    if ranked:
+        exact = replace(problem.within(ranked), settings=settings)
+    else:
+        exact = Problem.of(problem.data, problem.census, problem.family, settings)
+    start = problem.basis.converted(problem.shaped(descent.point).T, exact.basis).T.ravel()
+    solution = maximise(with_null_model(exact.identified()), start)
+    # The first two objectives are the null model's and the start's.
+    history = descent.history + solution.history[2:]
+    problem = replace(solution.problem, settings=problem.settings, ranked=ranked)
+    return replace(solution, problem=problem, history=history)
+
+
+def _diagnosed(objective: Objective, solution: Solution) -> Solution:
+    problem, has_ended = solution.problem, solution.status != Status.MAX_ITER
+    diagnosis = Diagnosis.of(problem, solution.point)
+    if has_ended or len(solution.history) > PATIENCE:
+        diagnosis.refuse_outliers(solution.status)
+    if problem.settings.is_constrained or not has_ended:
+        return solution
+    # An outlier's loss vanishes as a separated row's does, and so proves nothing.
+    if diagnosis.separating.any() or (
+        not diagnosis.outliers.any() and _is_escaping(objective, solution)
+    ):
+        is_separated = np.tile(np.append(False, diagnosis.separating), problem.family.predictors)
+        return replace(solution, status=Status.SEPARATED, separated=np.flatnonzero(is_separated))
+    return solution
+
+
+def _is_escaping(objective: Objective, solution: Solution) -> bool:
+    """Whether the last small gains came from rows whose loss was vanishing. It takes a pass."""
+    problem, family = solution.problem, solution.problem.family
+    if family.classes and solution.loss < problem.moments.least_weight / 2:
+        return True  # every row is on its own side
+    ends = objective.to_working(solution.state.recent[0][1]), problem.shaped(solution.point)
+
+    def vanished(chunk: Block) -> float:
+        before, after = (family.loss_and_slope(chunk.predictors(end), chunk.y)[0] for end in ends)
+        is_open_ended = bool(family.classes) | (chunk.y == 0)
+        return float(before @ ((before > VANISHING * after) & is_open_ended))
+
+    lost = problem.basis.reduce(problem.data, vanished, np.add, extra=family.predictors)
+    return bool(lost > NOTICEABLE)

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..families.exponential import Gaussian, LeastSquares
+from ..families.exponential import LeastSquares
 from ..families.family import Family
-from ..fit import Fit, NoErrors, Settings, Status
+from ..fit import Fit, Settings, Status
 from ..inference.covariance import CLASSICAL, Covariance
 from ..inference.sandwich import Sandwich
 from ..linalg.design import Design
 from ..linalg.matrices import Array
 from ..linalg.moments import Moments
 from ..rows import LocalRows, Rows
-from .active_set import Spring, minimise_quadratic
+from .active_set import RankOneTerm, minimise_quadratic
 from .penalty import Penalty
 from .refinement import Regression, refined
 
@@ -29,7 +29,7 @@ def fit_least_squares(
     """The fit of `data`, whose `moments` the caller has taken."""
     if settings.reg_param > 0:
         return fit_penalised(moments, settings, family)
-    regression = solve(data, Design.of(moments, settings.intercept))
+    regression = regress(data, Design.of(moments, settings.intercept))
     return exact_fit(data, regression, settings, family)
 
 
@@ -47,13 +47,13 @@ def fit_from_sums(moments: Moments, settings: Settings, suspects: Array) -> Fit 
     return exact_fit(LocalRows([]), regression, settings) if is_accurate else None
 
 
-def solve(data: Rows, design: Design) -> Regression:
+def regress(data: Rows, design: Design) -> Regression:
     regression = Regression.of(design)
     if not regression.accurate():
         regression = refined(data, regression)
     copies = regression.design.rounded_copies(data)
     if copies.any():
-        return solve(data, design.without(copies | regression.design.dropped))
+        return regress(data, design.without(copies | regression.design.dropped))
     return regression
 
 
@@ -67,9 +67,8 @@ def exact_fit(
     """`absorbed` effects count among the parameters: all, and those that a sandwich counts."""
     design, squares = regression.design, regression.squares
     basis, root = design.basis, design.root()
-    fit = linear_fit(
-        design.raw, settings, family, regression.raw, squares, root.shape[1] + absorbed[0]
-    )
+    fit = Fit.of(family, regression.raw[None], design.raw, root.shape[1] + absorbed[0], settings)
+    fit = with_residuals(fit, design.raw, settings, squares)
     if settings.covariance == CLASSICAL:
         covariance = Covariance.classical(basis.origin, basis.to_shifted(root), fit.dispersion)
     else:
@@ -86,19 +85,19 @@ def fit_penalised(
     moments: Moments, settings: Settings, family: Family = LEAST_SQUARES, start: Array | None = None
 ) -> Fit:
     used = np.flatnonzero(moments.informative(settings.intercept))
-    own = moments.rearranged(used)
-    products, spring = own.scatter / own.weight, None
+    kept = moments.rearranged(used)
+    products, mean_term = kept.scatter / kept.weight, None
     if not settings.intercept:
-        # The means join the products as far as these keep their digits, and the rest is a spring.
-        spread = products.diagonal()[:-1][own.informative(True)]
-        farness = np.sum(own.mean[:-1][own.informative(True)] ** 2 / spread)
-        joined = 1 / farness if own.far_origin(True).any() and farness > 1 else 1.0
-        products = products + joined * np.outer(own.mean, own.mean)
-        spring = Spring(own.mean[:-1], own.mean[-1], 1 - joined) if joined < 1 else None
+        # The means join the products as far as these keep their digits. The rest stays apart.
+        spread = products.diagonal()[:-1][kept.informative(True)]
+        farness = np.sum(kept.mean[:-1][kept.informative(True)] ** 2 / spread)
+        joined = 1 / farness if kept.far_origin(True).any() and farness > 1 else 1.0
+        products = products + joined * np.outer(kept.mean, kept.mean)
+        mean_term = RankOneTerm(kept.mean[:-1], kept.mean[-1], 1 - joined) if joined < 1 else None
     penalty = Penalty.of(settings, moments, family, 1 + used)
     begin = np.zeros(len(used)) if start is None else start[1 + used]
     minimum = minimise_quadratic(
-        products[:-1, :-1], products[:-1, -1], penalty, begin, settings.max_iter, spring
+        products[:-1, :-1], products[:-1, -1], penalty, begin, settings.max_iter, mean_term
     )
 
     raw = np.zeros(moments.width + 1)
@@ -107,33 +106,17 @@ def fit_penalised(
     mean = float(moments.mean @ residual)
     raw[0], bias = (mean, 0.0) if settings.intercept else (0.0, mean)
     squares = moments.mean_square(residual, bias) * moments.weight
+    fit = Fit.of(family, raw[None], moments, len(used) + settings.intercept, settings)
     return replace(
-        linear_fit(moments, settings, family, raw, squares, len(used) + settings.intercept),
+        with_residuals(fit, moments, settings, squares),
         history=np.array(minimum.history) + products[-1, -1] / 2,
         status=Status.CONVERGED if minimum.converged else Status.MAX_ITER,
-        no_errors=NoErrors.PENALISED,
     )
 
 
-def linear_fit(
-    moments: Moments, settings: Settings, family: Family, raw: Array, squares: float, rank: int
-) -> Fit:
-    """The figures of coefficients whose residuals have this sum of `squares`."""
-    n = moments.observations(settings.frequencies)
+def with_residuals(fit: Fit, moments: Moments, settings: Settings, squares: float) -> Fit:
+    """With the figures of a linear model whose residuals have this sum of `squares`."""
     label_sum = 0.0 if settings.frequencies else moments.log_weight / 2
-    label_sum = label_sum if isinstance(family, Gaussian) else math.nan
-    return Fit(
-        family=family,
-        coefficients=raw[None] + 0.0,  # turns -0.0 into 0.0
-        intercept=settings.intercept,
-        rows=moments.rows,
-        weight=moments.weight,
-        observations=n,
-        rank=rank,
-        deviance=squares,
-        null_deviance=moments.squares(settings.intercept)[-1],
-        history=np.array([squares / moments.weight / 2]),
-        status=Status.CONVERGED,
-        log_likelihood=family.log_likelihood(squares, label_sum, moments.weight, n),
-        dispersion=squares / (n - rank) if n > rank else math.nan,
-    )
+    fit = fit.with_figures(squares, squares, label_sum if fit.family.is_quadratic else math.nan)
+    null_deviance = moments.squares(settings.intercept)[-1]
+    return replace(fit, null_deviance=null_deviance, history=np.array([squares / fit.weight / 2]))

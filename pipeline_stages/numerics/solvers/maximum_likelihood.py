@@ -1,135 +1,144 @@
-"""From a start to the finished fit of any family: Newton's steps, the diagnosis, the covariance."""
+"""Runs of Newton's method: to a problem's optimum, to its null model, and along a barrier."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+lazy from scipy import optimize
 
-from ..families.classes import Classes
 from ..families.family import Family
-from ..fit import Fit, NoErrors, Settings, Status
-from ..inference.covariance import CLASSICAL, Covariance
-from ..inference.sandwich import Sandwich
+from ..fit import Settings, Status
+from ..inference.covariance import CLASSICAL
 from ..linalg.matrices import Array
-from ..linalg.moments import Moments
-from ..rows import Rows
-from .barrier import along_the_barrier
-from .diagnosis import Diagnosis, held_slopes
-from .figures import Figures, set_by_vanished_rows
-from .likelihood import Likelihood
-from .newton import NewtonRun, newton
+from ..rows import Block
+from .diagnosis import Diagnosis
+from .expansion import Expansion
+from .newton import Newton
+from .problem import NullModel, Problem
+from .solve import Solution, solve
 
 # Passes over so few rows cost nothing, and buy the last digits that a user will compare with R's.
-FEW_ROWS, FURTHER = 1000, 1e-4
-# A sandwich tells variance from rounding, so its estimate is taken this much nearer, after which a
-# variance under SCORE_NOISE of the classical one is rounding.
-SANDWICH_TOL, SCORE_NOISE = 1e-2, 1e-8
-FAR_OUT = 1e5  # predictors of this root mean square point to stray values
+FEW_ROWS, FEW_ROWS_TOL = 1000, 1e-4
+# A sandwich must tell variance from rounding, and Firth's Hessian is not exact.
+STRICTER_TOL = 1e-2
+NULL_TOL, NULL_STEPS = 1e-4, 100
+FAR_OUT = 1e5  # predictors of this root mean square point to outliers
 SLOW = 50  # steps. Even separation shows within some 40.
+# A barrier's distances, as shares of the mean label, and the factor from one to the next.
+FIRST_DISTANCE, LAST_DISTANCE, SHRINKING = 1 / 8, 2**-30, 1 / 8
+UNTOUCHED = 0.05  # a change in the information below this share shows that no row is near the edge
+ROUGH_TOL = 0.1  # in standard errors, of all fits along a barrier but the last
+LEAST_THETA, MOST_THETA = 1e-8, 1e8  # the latter stands for counts that are no wider than Poisson
+THETA_ROUNDS, THETA_SETTLED, THETA_PRECISION = 25, 1e-4, 1e-7  # the last two are in log theta
 
 
-def maximise(data: Rows, likelihood: Likelihood, start: Array, settings: Settings) -> NewtonRun:
-    """Newton's steps from `start`. Stray values that stall them are refused."""
-    moments, tol = likelihood.design.raw, settings.tol
-    if moments.rows < FEW_ROWS:
-        tol *= FURTHER
-    elif settings.covariance != CLASSICAL:
-        tol *= SANDWICH_TOL
-    if likelihood.family.has_edge:  # where any other start may lie too near the edge
-        start = likelihood.null_point if math.isfinite(likelihood.null.loss) else start
-        return along_the_barrier(likelihood, data, start, settings.max_iter, tol)
-    run = newton(likelihood, data, start, settings.max_iter, tol)
-    is_slow = run.status in (Status.SEPARATED, Status.STALLED) or len(run.history) > SLOW
-    is_far_out = likelihood.reach(run.estimate) > FAR_OUT * math.sqrt(moments.rows)
-    if not ((is_slow or is_far_out) and likelihood.family.link.is_logarithmic):
-        return run
-    raw, penalty = likelihood.shaped(likelihood.to_raw(run.estimate)), likelihood.penalty
-    held = held_slopes(penalty, likelihood.free, raw) if penalty else None
-    diagnosis = Diagnosis.of(data, moments, likelihood.family, raw, held)
-    diagnosis.refuse_strays(run.status)
-    # A harmless stray makes its feature's variance look huge.
-    is_sure = ~np.isin(run.separated % raw.shape[1], 1 + np.flatnonzero(diagnosis.strays))
-    return replace(run, separated=run.separated[is_sure]) if is_sure.any() else run
+def maximise(problem: Problem, start: Array) -> Solution:
+    """Newton's steps from `start`. Outliers that stall them are refused."""
+    settings, rows, tol = problem.settings, problem.moments.rows, problem.settings.tol
+    if rows < FEW_ROWS:
+        tol *= FEW_ROWS_TOL
+    elif settings.covariance != CLASSICAL or settings.firth:
+        tol *= STRICTER_TOL
+    if problem.family.has_edge:  # where any other start may lie too near the edge
+        start = problem.null_point if math.isfinite(problem.null.loss) else start
+        return _along_a_barrier(problem, start, tol)
+    solution = solve(newton := Newton(problem, tol), start, settings.max_iter)
+    is_slow = solution.status in (Status.SEPARATED, Status.STALLED) or len(solution.history) > SLOW
+    is_far_out = newton.norm(solution.point) > FAR_OUT * math.sqrt(rows)
+    if not (problem.family.can_separate and (is_slow or is_far_out)):
+        return solution
+    diagnosis = Diagnosis.of(problem, solution.point)
+    diagnosis.refuse_outliers(solution.status)
+    # A harmless outlier makes its feature's variance look huge.
+    features = solution.separated % (problem.moments.width + 1) - 1
+    is_sure = ~np.isin(features, np.flatnonzero(diagnosis.outliers))
+    return replace(solution, separated=solution.separated[is_sure]) if is_sure.any() else solution
 
 
-def finish(data: Rows, likelihood: Likelihood, run: NewtonRun, settings: Settings) -> Fit:
-    """The fit at the end of a run, with its figures and its covariance."""
-    family, design, moments = likelihood.family, likelihood.design, likelihood.design.raw
-    coefficients = likelihood.shaped(run.estimate)
-    fit = fit_at(likelihood, run.estimate, settings)
-    fit = replace(fit, history=np.array(run.history), status=run.status, separated=run.separated)
-
-    # The last pass of a classifier was so near the estimate that it gives all the figures.
-    if isinstance(family, Classes) and likelihood.has_steady_curvature:
-        figures = Figures(run.last.loss_at(run.step), math.nan, 0.0, 0, run.last.hessian)
+def with_null_model(problem: Problem) -> Problem:
+    """Measures it, if the census does not give it. Under an offset it is a fit, as in R."""
+    if problem.null.deviance is not None:
+        return problem
+    labels = problem.data.mapped(lambda block: [replace(block, x=np.zeros((len(block.y), 0)))])
+    census, settings = problem.census.without_features(), Settings(problem.settings.intercept)
+    bare = Problem.of_all_columns(labels, census, problem.family, settings)
+    if census.offsets and settings.intercept:
+        solution = solve(Newton(bare, NULL_TOL), bare.null_point, NULL_STEPS)
+        intercepts, loss = solution.point, solution.loss
     else:
-        options = settings.frequencies, not likelihood.penalty
-        figures = Figures.of(data, family, design.basis, coefficients, moments, *options)
-        if not math.isfinite(figures.loss) and run.step.any():  # the last step left the domain
-            return finish(data, likelihood, replace(run, step=0 * run.step), settings)
-    fit = with_figures(fit, figures)
-    if figures.vanished and run.status != Status.MAX_ITER:
-        separated = set_by_vanished_rows(data, family, design, coefficients)
-        status = Status.SEPARATED if len(separated) else Status.BOUNDARY
-        fit = replace(fit, status=status, separated=separated)
-    if likelihood.penalty:
-        return fit
-
-    root = likelihood.root(figures.information)
-    if settings.covariance == CLASSICAL:
-        shifted = likelihood.to_shifted(root)
-        covariance = Covariance.classical(design.basis.origin, shifted, fit.dispersion)
-    else:
-        unit = fit.dispersion if family.has_dispersion else moments.least_weight
-        noise = SCORE_NOISE * (min(unit, 1) if settings.frequencies else unit)
-        sandwich = Sandwich(family, design.basis, coefficients, fit.observations, fit.rank, noise)
-        covariance = sandwich.covariance(data, root, settings)
-    return replace(fit, covariance=covariance)
+        intercepts, loss = bare.null_point, Expansion.of(bare, bare.null_point).loss
+    loss = loss if math.isfinite(loss) else math.inf
+    return replace(problem, null=NullModel(intercepts, loss, 2 * loss))
 
 
-def fit_at(likelihood: Likelihood, point: Array, settings: Settings) -> Fit:
-    """A fit with these flat working coefficients, and as yet no figures of its own."""
-    design, raw = likelihood.design, likelihood.shaped(likelihood.to_raw(point))
-    fit = bare_fit(likelihood.family, raw, design.raw, len(likelihood.free), settings)
-    fit = replace(fit, null_deviance=likelihood.null.deviance)
-    if likelihood.penalty:
-        return fit
-    return replace(fit, dropped=np.flatnonzero(~design.kept), aliases=design.aliases())
+def with_best_theta(solution: Solution, refit: Callable[[Problem, Array], Solution]) -> Solution:
+    """Fits theta and the coefficients in turn. They are nearly independent, so that soon ends."""
+    if not solution.problem.family.is_theta_estimated:
+        return solution
+    stride = 1.0
+    for _ in range(THETA_ROUNDS):
+        problem = solution.problem
+        earlier = math.log(problem.family.theta or 1)
+        log_theta = _best_log_theta(problem, solution.point, earlier, stride)
+        family = problem.family.with_theta(math.exp(log_theta))
+        null = NullModel(problem.null.intercepts)  # whose loss has changed
+        solution = refit(replace(problem, family=family, null=null), solution.point)
+        if (stride := abs(log_theta - earlier)) <= THETA_SETTLED:
+            return solution
+    return replace(solution, status=Status.MAX_ITER)
 
 
-def bare_fit(family: Family, raw: Array, moments: Moments, rank: int, settings: Settings) -> Fit:
-    family, coefficients = family.for_scoring(raw)
-    if len(coefficients) > 1 and not settings.bounds:
-        # As in MLlib, the classes' coefficients sum to zero wherever that is free.
-        has_lasso = settings.reg_param > 0 and settings.elastic_net > 0
-        free = slice(1) if has_lasso else slice(None)
-        coefficients[:, free] -= coefficients[:, free].mean(axis=0)
-    return Fit(
-        family=family,
-        coefficients=coefficients + 0.0,  # turns -0.0 into 0.0
-        intercept=settings.intercept,
-        rows=moments.rows,
-        weight=moments.weight,
-        observations=moments.observations(settings.frequencies),
-        rank=rank,
-        deviance=math.nan,
-        null_deviance=math.nan,
-        history=np.zeros(0),
-        status=Status.UNREFINED,
-        no_errors=NoErrors.under(settings),
-        label_mean=float(moments.mean[-1]),
-    )
+def _best_log_theta(problem: Problem, point: Array, near: float, stride: float) -> float:
+    """The root of the score, sought in growing strides from `near`. Each try is a pass."""
+    coefficients = problem.shaped(point)
+
+    @functools.cache
+    def score(log_theta: float) -> float:
+        family = problem.family.with_theta(math.exp(log_theta))
+
+        def of(chunk: Block) -> float:
+            mean = family.link.mean(chunk.predictors(coefficients)[:, 0])
+            return float(chunk.w @ family.theta_scores(chunk.y, mean))
+
+        return float(problem.basis.reduce(problem.data, of, np.add))
+
+    step = math.copysign(min(max(stride, THETA_SETTLED), 1), score(near))
+    while (far := float(np.clip(near + step, *np.log([LEAST_THETA, MOST_THETA])))) != near:
+        if score(far) * step <= 0:
+            return float(optimize.brentq(score, near, far, xtol=THETA_PRECISION))
+        near, step = far, 2 * step
+    return near
 
 
-def with_figures(fit: Fit, figures: Figures) -> Fit:
-    family, deviance = fit.family, max(2 * figures.loss, 0.0)
-    dispersion = figures.pearson / fit.residual_df if fit.residual_df > 0 else math.nan
-    log_likelihood = family.log_likelihood(
-        deviance, figures.label_sum, fit.weight, fit.observations
-    )
-    return replace(
-        fit,
-        deviance=deviance,
-        dispersion=dispersion if family.has_dispersion else 1.0,
-        log_likelihood=log_likelihood,
-    )
+def _along_a_barrier(problem: Problem, start: Array, tol: float) -> Solution:
+    """For a best fit that may lie on the edge of the link's domain: an interior-point method.
+
+    A step that runs into the edge cannot slide along it, and jams short of the optimum. A label
+    that is moved a little off the edge holds its row's mean off it too, as a barrier does. So the
+    labels are moved less and less, and each fit, of up to `max_iter` steps, starts the next.
+    """
+    mean, history = problem.census.moments.mean[-1], list[float]()
+    distance, earlier, fallback = FIRST_DISTANCE, None, None
+    while True:
+        move = functools.partial(_off_the_edge, family=problem.family, distance=distance * mean)
+        moved = replace(
+            problem, data=problem.data.mapped(move), null=NullModel(problem.null.intercepts)
+        )
+        is_last = distance <= LAST_DISTANCE
+        newton = Newton(moved, tol if is_last else ROUGH_TOL, fallback)
+        solution = solve(newton, start, problem.settings.max_iter)
+        history += solution.history[1 if history else 0 :]
+        if is_last or solution.status == Status.MAX_ITER:
+            return replace(solution, problem=problem, history=history)
+        start, fallback, distance = solution.point, solution.state.at.point, distance * SHRINKING
+        if earlier:  # the estimate moves in proportion to the distance
+            start = start + (solution.point - earlier.point) * SHRINKING
+            now, before = (one.state.at.hessian.diagonal() for one in (solution, earlier))
+            distance = LAST_DISTANCE if np.allclose(now, before, UNTOUCHED, 0) else distance
+        earlier = solution
+
+
+def _off_the_edge(block: Block, family: Family, distance: float) -> list[Block]:
+    return [replace(block, y=family.off_the_edge(block.y, distance))]

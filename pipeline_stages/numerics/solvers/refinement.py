@@ -43,9 +43,8 @@ class Regression:
         explained = float(slopes @ products)
         squares = max(moments.squares(intercept)[-1] - explained, 0.0)
         earlier = 0 * working if earlier is None else earlier
-        return Regression(
-            design, earlier, design.basis.to_shifted(working), slopes, explained, squares
-        )
+        correction = design.basis.to_shifted(working)
+        return Regression(design, earlier, correction, slopes, explained, squares)
 
     @property
     def shifted(self) -> Array:
@@ -74,21 +73,11 @@ class Regression:
             return False
         root = design.basis.to_raw(design.root())
         spread = np.linalg.norm(root, axis=1)
-        errors = (
-            EPSILON
-            * size
-            * spread
-            * np.linalg.norm(root[1:] * norms[:-1, None], axis=0).max(initial=0)
-        )
+        amplification = np.linalg.norm(root[1:] * norms[:-1, None], axis=0).max(initial=0)
+        errors = EPSILON * size * spread * amplification
         # A coefficient that happens to be near zero is held to the error that one row would leave.
-        return bool(
-            (
-                errors
-                <= slack
-                * COEFFICIENT_ERROR
-                * np.maximum(np.abs(self.raw), spread * self.squares**0.5)
-            ).all()
-        )
+        sizes = np.maximum(np.abs(self.raw), spread * self.squares**0.5)
+        return bool((errors <= slack * COEFFICIENT_ERROR * sizes).all())
 
 
 def refined(data: Rows, regression: Regression) -> Regression:
@@ -98,20 +87,16 @@ def refined(data: Rows, regression: Regression) -> Regression:
         if attempt == 1:
             data.keep()
         design = regression.design
-        basis, earlier = (
-            design.better_basis(),
-            regression.shifted * np.append(True, ~design.dropped),
-        )
+        basis = design.better_basis()
+        earlier = regression.shifted * np.append(True, ~design.dropped)
         of = functools.partial(_residual_moments, basis=basis, coefficients=earlier)
         moments, score = data.reduce(of, _merge)
         regression = Regression.of(design.measured(basis, moments), earlier, score[0] + score[1])
         if not regression.design.is_sound() or earlier[1:][regression.design.dropped].any():
             continue
         moved, size = (np.linalg.norm(b[1:] * norms) for b in (regression.correction, earlier))
-        if (
-            regression.explained <= NOTHING_EXPLAINED * regression.squares
-            or moved <= UNMOVED * size
-        ):
+        is_exhausted = regression.explained <= NOTHING_EXPLAINED * regression.squares
+        if is_exhausted or moved <= UNMOVED * size:
             break
     return regression
 
@@ -127,12 +112,10 @@ def _residual_moments(block: Block, basis: Basis, coefficients: Array) -> tuple[
         weighted = times(chunk.w, residual)
         # The columns to score: 1 and the replacements, which have low parts, then the features.
         others = np.column_stack([np.ones(len(chunk.y)), high[:, 1:]])
-        own = add_pairs(
-            _score(SplitMatrix(others), others, weighted),
-            (np.append(0.0, weighted[0] @ low[:, 1:]), np.zeros(1)),
-        )
+        of_low_parts = np.append(0.0, weighted[0] @ low[:, 1:]), np.zeros(1)
+        of_others = add_pairs(_score(SplitMatrix(others), others, weighted), of_low_parts)
         score = np.pad(_score(split, x, weighted), [(0, 0), (1, 0)])
-        score[:, np.append(0, 1 + basis.weak)] = own
+        score[:, np.append(0, 1 + basis.weak)] = of_others
         working = replace(chunk, x=basis.replace_weak(x, high[:, 1:]), y=residual[0], offset=None)
         return Moments.of(working), (score[0], score[1])
 

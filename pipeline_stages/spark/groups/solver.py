@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...model.encoding import Encoding
 from ...model.groups import FITTED, ONE_CLASS, REFUSED, TOO_FEW, GroupFit
@@ -10,11 +10,10 @@ from ...numerics.families.census import Census
 from ...numerics.families.classes import Classes, check_classes
 from ...numerics.families.family import Family
 from ...numerics.fit import Fit, Settings, Status
-from ...numerics.linalg.moments import MAX_FEATURES, Moments
+from ...numerics.linalg.moments import MAX_FEATURES
 from ...numerics.rows import Block, DataError, FeatureError, LabelError, LocalRows, Rows
-from ...numerics.solvers.block_fits import BlockFits, check_size
-from ...numerics.solvers.divide_and_conquer import Conquest, fit_by_blocks
-from ...numerics.solvers.least_squares import fit_least_squares
+from ...numerics.solvers import choice
+from ...numerics.solvers.block_fits import BlockFits
 from ..read.levels import Encoder, RawBlock
 
 AT_THE_EDGE = (
@@ -44,7 +43,6 @@ class GroupRows(Rows):
 class GroupSolver:
     family: Family
     settings: Settings
-    conquest: Conquest = field(default_factory=Conquest)
     asked_family: str = "auto"  # of a classifier
 
     def __call__(
@@ -74,18 +72,13 @@ class GroupSolver:
     def _fit(self, data: Rows, encoding: Encoding) -> Fit | str:
         """The fit, or the status of a group that has none."""
         family, settings = self.family, self.settings
-        if family.is_quadratic:
-            return fit_least_squares(data, data.reduce(Moments.of, Moments.merge), settings, family)
         census, asked = data.reduce(family.census, Census.merge), self.asked_family
         if len(census.classes) == 1 or len(encoding.response.levels) == 1:
             return ONE_CLASS
-        if isinstance(family, Classes):
-            check_classes(
-                census, asked == "binomial" or self.conquest.firth, asked == "multinomial"
-            )
-            check_size(census)
-            family = Classes(multinomial=bool(asked == "multinomial" or census.classes[-1] > 1))
+        if family.classes:
+            check_classes(census, "binomial" if settings.firth else asked)
+            family = Classes(multinomial=asked == "multinomial")
         elif len(encoding.response.levels) > 2:
             raise LabelError("has more than two levels, and a binomial fit takes two.")
         # A group is on one worker, so there is nothing to gain from fitting its blocks apart.
-        return fit_by_blocks(data, BlockFits(census, (), None), family, settings, self.conquest)
+        return choice.fit(data, BlockFits(census), family, settings)

@@ -28,6 +28,7 @@ TRAVELLING = (
     *(pickles, stored, streams, worker),
     *(kernels, solver, task),
 )
+STAYING = tuple(f"{model.__name__}.{name}" for name in ("saved", "scorer", "sql", "tables"))
 KEPT_BUNDLES = 4  # by a worker that serves several drivers
 SPARE_BYTES = 31 * 2**20  # just under the most that glibc adapts to
 
@@ -40,13 +41,14 @@ def bundle() -> tuple[str, bytes]:
     """A key for it, and the compressed pickle of their classes and functions by name, with
     their loader."""
     prefixes = tuple(f"{module.__name__}." for module in TRAVELLING)
-    modules = [own for name, own in list(sys.modules.items()) if f"{name}.".startswith(prefixes)]
-    code = {
-        name: item
-        for own in modules
-        for item in vars(own).values()
-        if (name := pickles.name_of(item))
-    }
+    modules = [
+        module
+        for name, module in list(sys.modules.items())
+        if f"{name}.".startswith(prefixes) and not name.startswith(STAYING)
+    ]
+    # Unlike `vars`, `getattr` resolves a lazy import, which could not be pickled.
+    items = [getattr(module, name) for module in modules for name in [*vars(module)]]
+    code = {name: item for item in items if (name := pickles.name_of(item))}
     pickles.WithCode(file := io.BytesIO(), protocol=5).dump((code, pickles.known, pickles.load))  # type: ignore[no-untyped-call]
     return uuid.uuid4().hex, zlib.compress(file.getvalue())
 

@@ -1,5 +1,6 @@
 """A model's average marginal effects over a frame, as a table."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...model.predictor import Predictor
 from ...model.roles import Roles
 from ...model.variables import NUMBER, Variable
 from ...numerics.linalg.matrices import Array, Matrix
-from ...numerics.rows import add, total
+from ...numerics.rows import add
 from ...report.advice import covariance_of
 from ...report.hypotheses import inestimable, table_of
 from ..passes.training_data import opened
@@ -54,7 +55,9 @@ def marginal_effects(
 
     def of(block: RawBlock) -> tuple[float, Array, Array]:
         chunks = block.chunks(extra=len(coefficients) ** 3)
-        return total(effects.sums(chunk, encoder.codes(chunk)) for chunk in chunks)
+        return functools.reduce(
+            add, (effects.sums(chunk, encoder.codes(chunk)) for chunk in chunks)
+        )
 
     with opened("marginalEffects", source, layout, storage) as data:
         weights, sums, gradients = data.passes.run(of, add)
