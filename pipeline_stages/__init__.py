@@ -1,33 +1,46 @@
 """Linear, logistic and generalised linear models for spark.ml, with R's inference."""
 
-from .classification import (
+# Each name loads when it is first used, so that `Scorer` works without Spark.
+lazy from .classification import (
     DivideAndConquerLogisticRegression,
     GradientDescentLogisticRegression,
     LogisticModel,
+    LogisticRegression,
 )
-from .generalized import GeneralizedLinearModel, GeneralizedLinearRegression
-from .grouped import GroupedEstimator, GroupedModel
-from .regression import (
+lazy from .classification import LogisticModel as LogisticRegressionModel
+lazy from .generalized import GeneralizedLinearModel, GeneralizedLinearRegression
+lazy from .generalized import GeneralizedLinearModel as GeneralizedLinearRegressionModel
+lazy from .grouped import GroupedEstimator, GroupedModel
+lazy from .model.scorer import Scorer
+lazy from .regression import (
     GradientDescentRegression,
     LinearModel,
+    LinearRegression,
     NormalEquationRegression,
     NormalEquationRegressionCV,
 )
-from .report.advice import FitWarning
-from .split import train_validation_split
+lazy from .regression import LinearModel as LinearRegressionModel
+lazy from .report.advice import FitWarning
+lazy from .split import train_validation_split
 
 __all__ = [
     "DivideAndConquerLogisticRegression",
     "FitWarning",
     "GeneralizedLinearModel",
     "GeneralizedLinearRegression",
+    "GeneralizedLinearRegressionModel",
     "GradientDescentLogisticRegression",
     "GradientDescentRegression",
     "GroupedEstimator",
     "GroupedModel",
     "LinearModel",
+    "LinearRegression",
+    "LinearRegressionModel",
     "LogisticModel",
+    "LogisticRegression",
+    "LogisticRegressionModel",
     "NormalEquationRegression",
     "NormalEquationRegressionCV",
+    "Scorer",
     "train_validation_split",
 ]

@@ -10,37 +10,36 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import DenseMatrix, DenseVector
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from scipy import special
 
-from .model import expressions
+from .model.predictor import thresholds_for
 from .numerics.families.census import Census
 from .numerics.families.classes import Classes, check_classes
-from .numerics.fit import Fit, Settings
+from .numerics.families.family import Family
+from .numerics.fit import Bounds, Fit, Settings
 from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.matrices import Array
-from .numerics.linalg.moments import MAX_FEATURES
 from .numerics.solvers import choice, descent
 from .numerics.solvers.divide_and_conquer import doubt
 from .report.advice import FitWarning
 from .report.classifier_metrics import LogisticMetrics
 from .report.evaluation import Evaluation
 from .report.logistic import LogisticSummary
-from .spark import sql
 from .spark.groups.solver import GroupSolver
 from .spark.passes import arrangement
 from .spark.passes.training_data import TrainingData
 from .spark.read.batches import MAX_BLOCK_BYTES
 from .spark.read.columns import class_names, declared_classes
-from .spark.read.faults import subject
 from .spark.read.layout import Limits
 from .spark.read.source import Source
 from .spark.saving.mllib import native_model
-from .spark.scoring.outputs import class_sql, mean_sql, winner_sql
+from .spark.scoring import outputs
+from .spark.scoring.reading import Reading
+from .spark.sql import Sql, sql
 from .stages.checks import accessors, flag, one_of, param, whole
 from .stages.classifier_params import BoundParams, ClassifierParams
-from .stages.estimator import BaseEstimator, way_out
-from .stages.model import BaseModel, Features, Outputs
-from .stages.params import CovarianceParams, DescentParams, PenaltyParams, SeedParams
+from .stages.estimator import BaseEstimator
+from .stages.model import BaseModel, Outputs
+from .stages.params import CovarianceParams, DescentParams, MLlibParams, PenaltyParams, SeedParams
 from .stages.references import with_sound_references
 
 DEALT_BLOCK_BYTES = 2**28  # an unrefined combination should have the blocks that were asked for
@@ -48,7 +47,7 @@ CERTAIN = 40.0  # log-odds at which a probability rounds to 1
 USE_DESCENT = "Use GradientDescentLogisticRegression, which fits any width."
 
 
-class LogisticModel(BaseModel[LogisticSummary], ClassifierParams):
+class LogisticModel(BaseModel[LogisticSummary], ClassifierParams, BoundParams, MLlibParams):
     """What the logistic estimators fit: binomial or multinomial, with MLlib's outputs.
 
     >>> model = DivideAndConquerLogisticRegression(formula="label ~ hours").fit(exams)
@@ -60,7 +59,7 @@ class LogisticModel(BaseModel[LogisticSummary], ClassifierParams):
 
     @property
     def numClasses(self) -> int:
-        return self._record.classes
+        return self._fitted.classes
 
     @property
     def coefficientMatrix(self) -> DenseMatrix:
@@ -80,20 +79,20 @@ class LogisticModel(BaseModel[LogisticSummary], ClassifierParams):
     def intercept(self) -> float:
         return float(self._binomial_row("interceptVector")[0])
 
-    def predictRaw(self, value: Features) -> DenseVector:
-        logits = self._logits(value)
-        return DenseVector(logits if self._multinomial else [-logits[1], logits[1]])
+    def predictRaw(self, value: Any) -> Any:
+        margins, is_one = self._margins(value)
+        raw = self._predictor().logits(margins) if self._multinomial else margins * [-1, 1]
+        return DenseVector(raw[0]) if is_one else raw
 
-    def predictProbability(self, value: Features) -> DenseVector:
-        return DenseVector(special.softmax(self._logits(value)))
-
-    def predict(self, value: Features) -> float:
-        classes = self._record.fit.classes
-        return float(classes[np.argmax(self._logits(value)[classes] + self._boosts()[classes])])
+    def predictProbability(self, value: Any) -> Any:
+        """A vector for one row or one vector of features, and an array for a table."""
+        margins, is_one = self._margins(value)
+        probabilities = self._predictor().probabilities(margins)
+        return DenseVector(probabilities[0]) if is_one else probabilities
 
     def evaluate(self, dataset: DataFrame) -> LogisticMetrics:
         """The model's metrics on other rows."""
-        return LogisticMetrics(self._record, self._evaluation(dataset))
+        return LogisticMetrics(self._fitted, self._evaluation(dataset))
 
     def toMLlib(self, scratchDir: str | None = None) -> LogisticRegressionModel:
         """The equal native model, which reads a vector column.
@@ -112,7 +111,7 @@ class LogisticModel(BaseModel[LogisticSummary], ClassifierParams):
         )
         if not self._multinomial:
             params["threshold"] = self.getThreshold()
-        elif self._boosts().any():
+        elif self._predictor().boosts.any():
             params["thresholds"] = self.getThresholds()
         return native_model(LogisticRegressionModel, data, params, scratchDir)
 
@@ -122,11 +121,11 @@ class LogisticModel(BaseModel[LogisticSummary], ClassifierParams):
 
     @property
     def _multinomial(self) -> bool:
-        return len(self._record.fit.coefficients) > 1
+        return len(self._fitted.fit.coefficients) > 1
 
     def _rows(self) -> Array:
         """The coefficients, intercept first. A class that never occurs has log-odds of -inf."""
-        fit = self._record.fit
+        fit = self._fitted.fit
         if not self._multinomial:
             return fit.coefficients.copy()
         rows = np.zeros((self.numClasses, self.numFeatures + 1))
@@ -139,49 +138,30 @@ class LogisticModel(BaseModel[LogisticSummary], ClassifierParams):
             raise RuntimeError(f"A multinomial model has a row for each class. Use {otherwise}.")
         return np.asarray(self._rows()[0])
 
-    def _logits(self, value: Features) -> Array:
-        logits, margins = np.full(self.numClasses, -np.inf), self._margins(value)
-        logits[self._record.fit.classes] = margins if self._multinomial else [0.0, margins[0]]
-        return logits
-
-    def _boosts(self) -> Array:
-        """What the thresholds add to each class's log-odds, before the largest is predicted."""
-        with np.errstate(divide="ignore"):
-            boosts = -np.log(self._thresholds_for(self.numClasses))
-        return np.asarray(boosts - boosts.min())
-
     def _summarise(self, evaluation: Evaluation) -> LogisticSummary:
-        return LogisticSummary(self._record, evaluation)
+        return LogisticSummary(self._fitted, evaluation)
 
     def _outputs(self) -> dict[str, str]:
-        is_text = self._record.encoding.response.is_category
+        is_text = self._fitted.encoding.response.is_category
         return super()._outputs() | (self._named(self.predictedLabelCol) if is_text else {})
 
-    def _output_columns(self, margin: str) -> Outputs:
-        raw, probability, prediction = class_sql(
-            margin, self._record.fit.classes, self._boosts(), self._multinomial
-        )
-        size, names = {"num_attrs": self.numClasses}, self._record.encoding.response.level_names
+    def _output_columns(self, reading: Reading, margin: Sql) -> Outputs:
+        raw, probability, prediction = outputs.classified(reading.predictor, margin)
+        size, is_kept = {"num_attrs": self.numClasses}, self.getHandleInvalid() == "keep"
 
-        def as_vector(values: str) -> Any:
-            is_kept = self.getHandleInvalid() == "keep"
+        def as_vector(values: Sql) -> Any:
             vector = array_to_vector(F.expr(values))
-            return F.when(F.expr(f"{margin} IS NOT NULL"), vector) if is_kept else vector
+            return F.when(F.col(margin).isNotNull(), vector) if is_kept else vector
 
         return {
             "rawPredictionCol": (as_vector(raw), size),
             "probabilityCol": (as_vector(probability), size),
             "predictionCol": (F.expr(prediction), {"type": "nominal", "num_vals": self.numClasses}),
-            "predictedLabelCol": (F.expr(f"get({sql.texts(names)}, int({prediction}))"), None),
+            "predictedLabelCol": (
+                F.expr(sql(t"get({reading.class_names()}, int({prediction}))")),
+                None,
+            ),
         }
-
-    def _prediction_sql(self, margins: list[str]) -> str:
-        fit = self._record.fit
-        if self.numClasses > 2:
-            return winner_sql(margins, fit.classes, self._boosts())
-        return mean_sql(
-            fit.family.link, f"({margins[1]} - {margins[0]})" if self._multinomial else margins[0]
-        )
 
 
 class BaseClassifier(BaseEstimator[LogisticModel], PenaltyParams, ClassifierParams, BoundParams):
@@ -191,26 +171,47 @@ class BaseClassifier(BaseEstimator[LogisticModel], PenaltyParams, ClassifierPara
             source.schema.check_unused(self._named(self.predictedLabelCol))
         return source
 
-    def _posed(
+    def _fit_rows(self, data: TrainingData) -> tuple[Fit, dict[str, Any]]:
+        """The fit, and further fields of the `FittedModel`."""
+        raise NotImplementedError
+
+    def _fit_within(self, dataset: DataFrame, limits: Limits) -> LogisticModel:
+        with self._training_data(dataset, Classes(), limits) as data:
+            if self.getMaxIter():  # or else the first pass is the last
+                data.keep()
+            data, fit, fields = with_sound_references(data, self._fit_rows)
+            return self._model(LogisticModel, fit, data, **fields)
+
+    def _problem(
         self, census: Census, data: TrainingData
-    ) -> tuple[Classes, Settings, dict[str, Any]]:
-        """The family and the settings for rows with this census, and the record's classes."""
+    ) -> tuple[Family, Settings, dict[str, Any]]:
+        """The family and the settings for rows with this census, and the model's classes."""
         asked, (declared, names) = self.getFamily(), self._declared_classes(data)
         check_classes(census, asked)
         count = max(int(census.classes[-1]) + 1, 0 if self._is_binomial() else declared)
-        self._thresholds_for(count)
-        family, settings = (
-            Classes(multinomial=asked == "multinomial" or count > 2),
-            self._settings_for(data),
-        )
-        bounds = self._bounds(
-            count if family.multinomial else 1, census.moments.width, settings.intercept
-        )
+        thresholds_for(count, self._values())
+        family = Classes(multinomial=asked == "multinomial" or count > 2)
+        settings, rows = self._settings_for(data), count if family.multinomial else 1
+        bounds = self._bounds(rows, census.moments.width, settings.intercept)
         if bounds and family.multinomial:  # a class that never occurs has no coefficients
-            bounds = replace(
-                bounds, lower=bounds.lower[census.classes], upper=bounds.upper[census.classes]
-            )
+            bounds = Bounds(bounds.lower[census.classes], bounds.upper[census.classes])
         return family, replace(settings, bounds=bounds), {"classes": count, "class_names": names}
+
+    def _constant_fit(self, census: Census, data: TrainingData) -> Fit | None:
+        """A tuner's fold of rare events may hold one class, which should not end the search."""
+        encoding, is_alone = data.encoding, census.classes.tolist() in ([0], [1])
+        is_binary = self.getFamily() != "multinomial" and self._declared_classes(data)[0] <= 2
+        is_held = self.getRegParam() > 0 and encoding.intercept
+        if not (is_alone and is_binary and is_held) or encoding.response.is_category:
+            return None
+        label = f"{encoding.response.subject} is {census.classes[0]} in every row"
+        warnings.warn(f"{label}, so the model predicts only that.", FitWarning, stacklevel=6)
+        raw = np.zeros((1, census.moments.width + 1))
+        raw[0, 0] = CERTAIN if census.classes[0] else -CERTAIN
+        fit = Fit.of(Classes(), raw, census.moments, 1, self._settings()).with_figures(
+            0.0, 0.0, 0.0
+        )
+        return replace(fit, null_deviance=0.0, history=np.zeros(1))
 
     def _is_binomial(self) -> bool:
         return self.getFamily() == "binomial"
@@ -218,7 +219,7 @@ class BaseClassifier(BaseEstimator[LogisticModel], PenaltyParams, ClassifierPara
     def _declared_classes(self, data: TrainingData) -> tuple[int, list[str]]:
         """How many classes the label's levels or its metadata list, and their names."""
         response = data.encoding.response
-        if response.is_category or response.expression[0] != expressions.COLUMN:
+        if response.is_category or not response.expression.is_column:
             return len(response.levels), list(response.level_names)
         field = data.source.schema.field(response.name, "labelCol")
         return declared_classes(field), class_names(field)
@@ -244,17 +245,16 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
         "combine",
         one_of("weighted", "average"),
         "how the blocks' estimates are combined: 'weighted' by their information, or 'average'.",
+        "weighted",
     )
-    firth = param("firth", flag, "whether to give Firth's finite, bias-reduced binomial estimate.")
+    firth = param(
+        "firth", flag, "whether to give Firth's finite, bias-reduced binomial estimate.", False
+    )
 
     getNumBlocks, setNumBlocks = accessors(numBlocks)
     getCombine, setCombine = accessors(combine)
     getFirth, setFirth = accessors(firth)
     _model_class = LogisticModel
-
-    def __init__(self, **params: Any) -> None:
-        super().__init__(**params)
-        self._setDefault(combine="weighted", firth=False)
 
     def _is_binomial(self) -> bool:
         return super()._is_binomial() or self.getFirth()
@@ -266,44 +266,38 @@ class DivideAndConquerLogisticRegression(BaseClassifier, CovarianceParams, SeedP
         return dict.fromkeys(("numBlocks", "combine"), "blocks, and a group is fitted whole")
 
     def _group_solver(self) -> GroupSolver:
-        if not self.getMaxIter() or any(
-            self.isSet(own) for own in self.params if "BoundsOn" in own.name
-        ):
+        has_bounds = any("BoundsOn" in name for name in self._values())
+        if has_bounds or not self.getMaxIter():
             raise ValueError("A grouped fit takes neither bounds nor maxIter=0. Leave them unset.")
-        self._check(Classes(multinomial=self.getFamily() == "multinomial"), self._settings())
-        return GroupSolver(Classes(), self._settings(), self.getFamily())
+        self._check(self._family(), self._settings())
+        return super()._group_solver()
 
     def _arranged(self, source: Source) -> DataFrame | None:
         blocks = self._optional(self.numBlocks)
         return arrangement.dealt(source, blocks, self.getSeed()) if blocks else None
 
     def _fit(self, dataset: DataFrame) -> LogisticModel:
-        self._check(Classes(multinomial=self.getFamily() == "multinomial"), self._settings())
-        refines = self.getMaxIter() > 0
-        block_bytes = (
-            DEALT_BLOCK_BYTES if self.isSet(self.numBlocks) and not refines else MAX_BLOCK_BYTES
-        )
-        limits = Limits(MAX_FEATURES, way_out(self._settings(), USE_DESCENT), block_bytes)
+        self._check(self._family(), self._settings())
+        is_final = self.isSet(self.numBlocks) and not self.getMaxIter()
+        block_bytes = DEALT_BLOCK_BYTES if is_final else MAX_BLOCK_BYTES
+        return self._fit_within(dataset, self._limits(USE_DESCENT, block_bytes))
 
-        def fit_rows(data: TrainingData) -> tuple[Fit, dict[str, Any]]:
-            blocks = choice.first_pass(data, Classes(), self._settings_for(data))
-            family, settings, classes = self._posed(blocks.census, data)
-            self._check(family, settings)
-            fit = choice.fit(data, blocks, family, settings)
-            if not refines and (message := doubt(blocks, settings.combine)):
-                warnings.warn(message, FitWarning, stacklevel=5)
-            return fit, {"tables": blocks.tables(), **classes}
+    def _fit_rows(self, data: TrainingData) -> tuple[Fit, dict[str, Any]]:
+        steps = self._descent_steps()
+        blocks = choice.first_pass(data, Classes(), self._settings_for(data), steps)
+        if steps and (constant := self._constant_fit(blocks.census, data)):
+            return constant, {"classes": 2}
+        family, settings, fields = self._problem(blocks.census, data)
+        self._check(family, settings)
+        fit = choice.fit(data, blocks, family, settings, steps)
+        if not settings.max_iter and (message := doubt(blocks, settings.combine)):
+            warnings.warn(message, FitWarning, stacklevel=6)
+        return fit, fields | ({"tables": blocks.tables()} if blocks.records else {})
 
-        with self._training_data(dataset, Classes(), limits) as data:
-            if refines:
-                data.keep()
-            data, fit, record = with_sound_references(data, fit_rows)
-            return self._model(LogisticModel, fit, data, **record)
-
-    def _check(self, family: Classes, settings: Settings) -> None:
+    def _check(self, family: Family, settings: Settings) -> None:
         """Refuses what cannot be honoured."""
         firth, has_sandwich = self.getFirth(), settings.covariance != CLASSICAL
-        if firth and family.multinomial:
+        if firth and family.name == "multinomial":
             raise ValueError(
                 "firth=True is for binomial fits, with labels 0 and 1. Unset it, and set regParam."
             )
@@ -334,39 +328,21 @@ class GradientDescentLogisticRegression(BaseClassifier, DescentParams):
     """
 
     def _fit(self, dataset: DataFrame) -> LogisticModel:
-        optimiser = self._optimiser()
+        self._optimiser()  # which refuses its params before any pass
+        return self._fit_within(dataset, Limits())
 
-        def fit_rows(data: TrainingData) -> tuple[Fit, dict[str, Any]]:
-            census = descent.survey(data, Classes())
-            if self._has_constant_model(census, data):
-                label = f"{subject(data.encoding.response)} is {census.classes[0]} in every row"
-                warnings.warn(
-                    f"{label}, so the model predicts only that.", FitWarning, stacklevel=5
-                )
-                return _constant_fit(census, self._settings()), {"classes": 2}
-            family, settings, classes = self._posed(census, data)
-            return descent.fit_by_descent(data, census, family, settings, optimiser), classes
-
-        with self._training_data(dataset, Classes(), Limits()) as data:
-            data.keep()
-            data, fit, record = with_sound_references(data, fit_rows)
-            return self._model(LogisticModel, fit, data, **record)
-
-    def _has_constant_model(self, census: Census, data: TrainingData) -> bool:
-        """A tuner's fold of rare events may hold one class, which should not end the search."""
-        return (
-            census.classes.tolist() in ([0], [1])
-            and self.getRegParam() > 0
-            and data.encoding.intercept
-            and not data.encoding.response.is_category
-            and self.getFamily() != "multinomial"
-            and self._declared_classes(data)[0] <= 2
-        )
+    def _fit_rows(self, data: TrainingData) -> tuple[Fit, dict[str, Any]]:
+        census = descent.survey(data, Classes())
+        if constant := self._constant_fit(census, data):
+            return constant, {"classes": 2}
+        family, settings, fields = self._problem(census, data)
+        return descent.fit_by_descent(data, census, family, settings, self._optimiser()), fields
 
 
-def _constant_fit(census: Census, settings: Settings) -> Fit:
-    """The binomial model that is sure of the only class it has seen."""
-    raw = np.zeros((1, census.moments.width + 1))
-    raw[0, 0] = CERTAIN if census.classes[0] else -CERTAIN
-    fit = Fit.of(Classes(), raw, census.moments, 1, settings).with_figures(0.0, 0.0, 0.0)
-    return replace(fit, null_deviance=0.0, history=np.zeros(1))
+class LogisticRegression(DivideAndConquerLogisticRegression, MLlibParams):
+    """In place of MLlib's: by divide and conquer, or past 5,000 coefficients by gradient descent.
+
+    >>> model = LogisticRegression(formula="label ~ hours", aggregationDepth=3).fit(exams)
+    >>> round(model.summary.pValues[0], 2)
+    0.18
+    """

@@ -2,43 +2,34 @@
 
 from collections.abc import Callable
 
-from pyspark.ml.param import shared
 from pyspark.ml.regression import GeneralizedLinearRegressionModel
 from pyspark.sql import DataFrame
 
-from .model import expressions
+from .model import offsets
+from .model.families import saved_family
 from .numerics.families.census import Census
-from .numerics.families.exponential import Tweedie
 from .numerics.families.family import Family
 from .numerics.fit import Fit, Settings
+from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.moments import MAX_FEATURES
 from .numerics.rows import Rows
 from .numerics.solvers import choice
 from .report.evaluation import Evaluation
 from .report.generalized import GeneralizedLinearMetrics, GeneralizedLinearSummary
-from .spark.groups.solver import GroupSolver
 from .spark.read.batches import MAX_BLOCK_BYTES
-from .spark.read.faults import subject
 from .spark.read.layout import OFFSET, Limits
 from .spark.read.source import Source
 from .spark.saving.mllib import native_model
-from .stages.checks import accessors
 from .stages.estimator import BaseEstimator
 from .stages.glm_params import FamilyParams
 from .stages.model import RegressionModel
-from .stages.params import CovarianceParams
+from .stages.params import CovarianceParams, MLlibParams
 from .stages.references import with_sound_references
 
-DESCENT_MAX_ITER = 1000  # unless maxIter is set
-# MLlib's family with the same links, and so the same predictions.
-NATIVE_FAMILIES = {
-    "quasipoisson": "poisson",
-    "negativebinomial": "poisson",
-    "quasibinomial": "binomial",
-}
+SHARE_LINKS = "logit", "probit", "cloglog"
 
 
-class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyParams):
+class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyParams, MLlibParams):
     """What `GeneralizedLinearRegression` fits: its prediction is the label's mean.
 
     >>> model = GeneralizedLinearRegression(formula="y ~ x", family="gamma", link="log").fit(line)
@@ -48,7 +39,7 @@ class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyPa
 
     def evaluate(self, dataset: DataFrame) -> GeneralizedLinearMetrics:
         """The model's figures on other rows."""
-        return GeneralizedLinearMetrics(self._record, self._evaluation(dataset))
+        return GeneralizedLinearMetrics(self._fitted, self._evaluation(dataset))
 
     def toMLlib(self, scratchDir: str | None = None) -> GeneralizedLinearRegressionModel:
         """The native model with equal predictions, which reads a vector column.
@@ -56,28 +47,35 @@ class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyPa
         It is made through files. On a cluster, give a `scratchDir` that all machines can reach.
         """
         family, params = (
-            self._record.fit.family,
+            self._fitted.fit.family,
             self._native_params("offsetCol", "linkPredictionCol"),
         )
-        params["family"] = NATIVE_FAMILIES.get(family.name, family.name)
-        if isinstance(family, Tweedie) and family.name == "tweedie":
-            params |= {"variancePower": family.power, "linkPower": family.link.power}
-        else:
-            params["link"] = family.link.name
-        if params.get("link") == "log" and params["family"] == "binomial":
-            params["family"] = "poisson"
+        saved, link = saved_family(family), family.link.name
+        if family.name == "tweedie":
+            params |= {name: saved[name] for name in ("variancePower", "linkPower")} | {
+                "family": "tweedie"
+            }
+        else:  # predictions depend on the link alone, so any family that has it will do
+            other = (
+                "binomial"
+                if link in SHARE_LINKS
+                else "gaussian"
+                if link == "inverse"
+                else "poisson"
+            )
+            params |= {
+                "family": family.name if family.name in ("gaussian", "gamma") else other,
+                "link": link,
+            }
         data = {"intercept": self.intercept, "coefficients": self.coefficients}
         return native_model(GeneralizedLinearRegressionModel, data, params, scratchDir)
 
     def _summarise(self, evaluation: Evaluation) -> GeneralizedLinearSummary:
-        return GeneralizedLinearSummary(self._record, evaluation)
+        return GeneralizedLinearSummary(self._fitted, evaluation)
 
 
 class GeneralizedLinearRegression(
-    BaseEstimator[GeneralizedLinearModel],
-    FamilyParams,
-    CovarianceParams,
-    shared.HasAggregationDepth,
+    BaseEstimator[GeneralizedLinearModel], FamilyParams, CovarianceParams, MLlibParams
 ):
     """Counts, amounts and shares, as R's `glm` fits them: by divide and conquer, or past 5,000
     features by gradient descent.
@@ -90,18 +88,7 @@ class GeneralizedLinearRegression(
     2.0
     """
 
-    # Accepted for MLlib's programs. Results are merged in as many levels as they need.
-    setAggregationDepth = accessors(shared.HasAggregationDepth.aggregationDepth)[1]
-
     _model_class = GeneralizedLinearModel
-
-    def _unused(self) -> dict[str, str]:
-        families = {"variancePower": "tweedie", "linkPower": "tweedie", "theta": "negativebinomial"}
-        return {
-            name: f'family="{family}"'
-            for name, family in families.items()
-            if family != self.getFamily()
-        }
 
     def _source(self, dataset: DataFrame, others: tuple[str, ...] = ()) -> Source:
         if self.getFamily() == "tweedie" and not self.isSet(self.variancePower):
@@ -115,21 +102,21 @@ class GeneralizedLinearRegression(
 
     def _check_offset(self, source: Source, swamps_the_link: Callable[[], bool]) -> None:
         """Refuses the logarithm of an exposure under a default link that is a negative power."""
-        family, offsets = self._family(), source.numbers.get(OFFSET, ())
-        is_link_chosen = self.isSet(self.link) or self.isSet(self.linkPower)
-        if is_link_chosen or not (offsets and isinstance(family, Tweedie) and family.power > 1):
+        family, offset = self._family(), source.numbers.get(OFFSET)
+        is_link_chosen, power = (
+            self.isSet(self.link) or self.isSet(self.linkPower),
+            family.link.power,
+        )
+        if is_link_chosen or offset is None or power is None or power >= 0:
             return
-        if any(map(expressions.is_logarithm, offsets)) or swamps_the_link():
+        if offsets.is_logarithm(offset) or swamps_the_link():
             usual = (
-                'link="inverse"' if family.name == "gamma" else f"linkPower={1 - family.power:g}"
+                f"linkPower={power:g}" if family.name == "tweedie" else f'link="{family.link.name}"'
             )
             raise ValueError(
                 f"The offset looks like a logarithm, but the {family.name} family's default is the "
                 f'{family.link.name} link. Set link="log". To keep the default, set {usual}.'
             )
-
-    def _group_solver(self) -> GroupSolver:
-        return GroupSolver(self._family(), self._settings())
 
     def _settings(self) -> Settings:
         if not self.getMaxIter():
@@ -139,31 +126,27 @@ class GeneralizedLinearRegression(
         return super()._settings()
 
     def _fit(self, dataset: DataFrame) -> GeneralizedLinearModel:
-        family, needs_errors = self._family(), self._settings().covariance != "classical"
-        limits = Limits() if family.is_quadratic else Limits(block_bytes=MAX_BLOCK_BYTES)
+        family, steps = self._family(), self._descent_steps()
+        limits = self._limits("", Limits.block_bytes if family.is_quadratic else MAX_BLOCK_BYTES)
         with self._training_data(dataset, family, limits) as data:
-            response = (
-                data.encoding.response if data.source.categories else data.source.encoding.response
-            )
+            response = (data if data.source.categories else data.source).encoding.response
             if response.is_category and len(response.levels) != 2:
                 raise ValueError(
-                    f"{subject(response)} has {len(response.levels):,} levels, and a binomial fit "
+                    f"{response.subject} has {len(response.levels):,} levels, and a binomial fit "
                     "takes two. For more, use DivideAndConquerLogisticRegression."
                 )
-            data.keep(
-                from_width=MAX_FEATURES + 1 if family.is_quadratic and not needs_errors else 0
-            )
-            self._check_offset(data.source, lambda: _offset_swamps(data, family))
-            max_iter = self.getMaxIter() if self.isSet(self.maxIter) else DESCENT_MAX_ITER
             settings = self._settings_for(data)
+            takes_one_pass = family.is_quadratic and settings.covariance == CLASSICAL
+            data.keep(from_width=MAX_FEATURES + 1 if takes_one_pass else 0)
+            self._check_offset(data.source, lambda: _offset_swamps(data, family))
 
             def fit_rows(rows: Rows) -> tuple[Fit, None]:
-                blocks = choice.first_pass(rows, family, settings, max_iter)
-                return choice.fit(rows, blocks, family, settings, max_iter), None
+                blocks = choice.first_pass(rows, family, settings, steps)
+                return choice.fit(rows, blocks, family, settings, steps), None
 
             data, fit, _ = with_sound_references(data, fit_rows)
             return self._model(
-                GeneralizedLinearModel, fit, data, class_names=list(response.level_names)
+                GeneralizedLinearModel, fit, data, class_names=[*response.level_names]
             )
 
 

@@ -1,5 +1,6 @@
 """A model for each group of rows. Saved models name this module, so its classes never move."""
 
+import functools
 import importlib
 import warnings
 from dataclasses import replace
@@ -12,31 +13,29 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from .model import groups as results
-from .model.encoding import RESPONSE, Encoding
+from .model import groups as group_rows
+from .model.encoding import Encoding
 from .model.fitted import FittedModel
-from .model.groups import FITTED
+from .model.groups import FITTED, key_names
 from .model.listing import listed
 from .model.saved import schema as saved
+from .model.saved.folder import Saved
 from .model.saved.migrations import with_dates_marked
 from .model.variables import NUMBERED
 from .numerics.families.classes import Classes
-from .numerics.fit import Fit, NoErrors, Status
+from .numerics.fit import Fit, NoErrors
 from .report.advice import FitWarning
 from .spark.groups import lasting
 from .spark.groups import tables as group_tables
-from .spark.groups.fitting import fit_groups, group_names
+from .spark.groups.fitting import fit_groups
 from .spark.groups.keys import check_key_type, is_key
 from .spark.groups.scoring import GroupReading
 from .spark.read.columns import Schema
 from .spark.read.source import check_batch
-from .spark.saving.files import Saved
-from .spark.scoring import row_columns
-from .spark.scoring.response import skip_unanswered
 from .stages.checks import accessors, list_of, param, text
 from .stages.estimator import BaseEstimator
-from .stages.label import label_output, warn_of_another_label
-from .stages.model import BaseModel, named_outputs
+from .stages.label import label_output
+from .stages.model import BaseModel
 from .stages.params import CommonParams, IntervalParams
 from .stages.persistence import Persistent
 
@@ -47,8 +46,8 @@ def wrapped(name: str, value: Any) -> BaseEstimator[Any]:
         value = kind._restored(Saved(value, saved.Contents()))
     if not (isinstance(value, BaseEstimator) and value._model_class):
         raise TypeError(
-            f"{name} must be a NormalEquationRegression, a DivideAndConquerLogisticRegression or a "
-            f"GeneralizedLinearRegression, not {type(value).__name__}."
+            f"{name} must be a NormalEquationRegression, a DivideAndConquerLogisticRegression, or "
+            f"a stage under MLlib's name, not {type(value).__name__}."
         )
     return value
 
@@ -73,19 +72,17 @@ class GroupedParams(Persistent):
     def copy(self, extra: Any = None) -> Self:
         """`extra` may hold the wrapped estimator's params too, as a tuner's grid does."""
         other = Params.copy(self, extra)
-        return (
+        if other.isSet("estimator"):
             other._set(estimator=other.getEstimator().copy(extra))
-            if other.isSet("estimator")
-            else other
-        )
+        return other
 
     def _stage(self) -> BaseEstimator[Any]:
         if not (self.isSet(self.estimator) and self.isSet(self.groupCols)):
             raise ValueError("A grouped stage needs both estimator and groupCols. Set them.")
-        own = {
+        overrides = {
             p.name: v for p, v in self._paramMap.items() if p.name not in ("estimator", "groupCols")
         }
-        return self.getEstimator().copy().setParams(**own)
+        return self.getEstimator().copy().setParams(**overrides)
 
 
 class GroupedModel(Model, GroupedParams):
@@ -96,25 +93,25 @@ class GroupedModel(Model, GroupedParams):
     2.3333333333333335
     """
 
-    def __init__(self, fitted: DataFrame, encoding: Encoding, classes: int) -> None:
+    def __init__(self, results: DataFrame, encoding: Encoding, classes: int) -> None:
         """`encoding` lacks the levels, which are each group's own.
 
         `classes` are the most of any.
         """
         super().__init__()
-        self._fitted, self._encoding, self._classes = fitted, encoding, classes
+        self._results, self._encoding, self._classes = results, encoding, classes
 
     @property
     def groups(self) -> DataFrame:
         """A row for each group: its columns, `rows`, `skipped`, `status`, `reason` and
         figures of fit."""
-        return group_tables.groups(self._fitted, self.getGroupCols(), self._template()._record)
+        return group_tables.groups(self._results, self.getGroupCols(), self._template()._fitted)
 
     @property
     def coefficientTable(self) -> DataFrame:
         """The fitted groups' coefficients: the group columns, `term`, and the usual fields."""
         return group_tables.coefficients(
-            self._fitted, self.getGroupCols(), self._template()._record
+            self._results, self.getGroupCols(), self._template()._fitted
         )
 
     def modelFor(self, *key: Any) -> BaseModel[Any]:
@@ -122,106 +119,67 @@ class GroupedModel(Model, GroupedParams):
         names = self.getGroupCols()
         if len(key) != len(names):
             raise ValueError(f"modelFor takes a value for each of {listed(names)}.")
-        values, groups = [*map(F.lit, key)], self._fitted
-        for name, value, given, own in zip(
-            names, values, groups.select(values).schema, group_names(len(key)), strict=True
+        values, groups = [*map(F.lit, key)], self._results
+        for name, value, given, column in zip(
+            names, values, groups.select(values).schema, key_names(len(key)), strict=True
         ):
-            fitted = groups.schema[own]
+            fitted = groups.schema[column]
             if isinstance(fitted.dataType, T.StringType):  # others may be spelt as text
                 check_key_type(T.StructField(name, given.dataType), fitted)
-            groups = groups.where(is_key(value, given.dataType, F.col(own), fitted.dataType))
+            groups = groups.where(is_key(value, given.dataType, F.col(column), fitted.dataType))
         rows = groups.collect()
         if not rows or rows[0].status != FITTED:
             state = f"was not fitted: {rows[0].reason or rows[0].status}" if rows else "is unknown"
             raise ValueError(f"The group {key!r} {state}. See the model's groups.")
-        row = rows[0].asDict()
-        fit, encoding, passes = results.fit_of(
-            row, self._stage()._group_solver().family, self._encoding
-        )
-        classes, class_names = (
-            max(row["classes"], default=-1) + 1,
-            list(encoding.response.level_names),
-        )
-        return self._ordinary(
-            FittedModel(fit, encoding, passes, row["skipped"], classes, class_names)
-        )
+        family = self._stage()._family()
+        return self._ordinary(group_rows.model_of(rows[0].asDict(), family, self._encoding))
 
     def __repr__(self) -> str:
         return f"GroupedModel: uid={self.uid}, groupCols={self.getGroupCols()}"
 
-    def _ordinary(self, record: FittedModel) -> BaseModel[Any]:
+    def _ordinary(self, fitted: FittedModel) -> BaseModel[Any]:
         stage = self._stage()
         assert stage._model_class is not None
-        model: BaseModel[Any] = stage._model_class(record)
+        model: BaseModel[Any] = stage._model_class(fitted)
         return stage._copyValues(model._resetUid(stage.uid))
 
     def _template(self) -> BaseModel[Any]:
         """A model without coefficients, which knows the outputs of all the groups'."""
-        own, rows = self._stage()._group_solver(), 1
-        family = own.family
-        if isinstance(family, Classes) and (self._classes > 2 or own.asked_family == "multinomial"):
+        stage, rows = self._stage(), 1
+        family = stage._family()
+        if self._classes > 2 or family.name == "multinomial":
             family, rows = Classes(tuple(range(self._classes)), True, False), self._classes
-        fit = Fit(
-            family,
-            np.zeros((rows, 1)),
-            self._encoding.intercept,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            np.zeros(0),
-            Status.CONVERGED,
-            no_errors=NoErrors.under(own.settings),
-        )
+        no_errors = NoErrors.under(stage._settings())
+        fit = Fit(family, np.zeros((rows, 1)), self._encoding.intercept, no_errors=no_errors)
         return self._ordinary(FittedModel(fit, self._encoding, 0, 0, self._classes))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        model, schema = self._template(), Schema(dataset)
-        fit = model._record.fit
-        names = model._outputs() | label_output(model, schema, self._encoding)
-        schema.check_unused(names)
-        warn_of_another_label(model, schema, self._encoding)
-        predictor = model._predictor(schema)
-        response = predictor.encoding.response
-        needs_label = predictor.invalid == "skip" and schema.holds(response)
-        others = [response.expression] * (needs_label or "labelCol" in names)
-        reading = GroupReading(
-            dataset, schema, predictor, others, self._fitted, self.getGroupCols()
-        )
-        if needs_label:
-            skip_unanswered(reading.layers, reading.response(), exempt=reading.is_new_group)
-        margin = reading.add_margin(self._classes if len(fit.coefficients) > 1 else 0)
-        outputs = model._output_columns(margin)
-        if "labelCol" in names:
-            outputs["labelCol"] = F.expr(reading.response()), {}
-        if "predictedLabelCol" in names:
-            spelt = F.get(F.expr(reading.known[RESPONSE]), outputs["predictionCol"][0].cast("int"))
-            outputs["predictedLabelCol"] = spelt, None
-        if names.keys() & {"lowerCol", "upperCol"}:
-            lower, upper = row_columns.group_interval(
-                reading, fit, margin, model.getIntervalLevel(), model.getIntervalType()
-            )
-            outputs |= {"lowerCol": (F.expr(lower), {}), "upperCol": (F.expr(upper), {})}
-        return reading.layers.finish(named_outputs(outputs, names))
+        read = functools.partial(GroupReading, results=self._results, keys=self.getGroupCols())
+        return self._template()._transform(dataset, read)
 
     def _contents(self) -> saved.Contents:
         description = {
             "encoding": saved.describe_encoding(self._encoding),
             "classes": self._classes,
         }
-        return saved.Contents(description, frames={"groups": self._fitted})
+        return saved.Contents(description, frames={"groups": self._results})
 
     @classmethod
     def _from_contents(cls, contents: saved.Contents) -> Self:
-        own = contents.description
-        fitted = lasting.on_the_driver_if_small(contents.frames["groups"])
-        encoding = saved.encoding_of(own["encoding"], {})
+        description = contents.description
+        fitted = contents.frames["groups"]
+        if "emptyCells" not in fitted.columns:  # in format 2
+            fitted = fitted.selectExpr(
+                "*",
+                "CAST(array() AS array<int>) AS emptyCells",
+                "CAST(array() AS array<double>) AS parameters",
+            )
+        fitted = lasting.on_the_driver_if_small(fitted)
+        encoding = saved.encoding_of(description["encoding"], {})
         if any(not variable.data_type for variable in encoding.categories().values()):
             some = fitted.where("levels IS NOT NULL").select("levels").first()
             encoding = with_dates_marked(encoding, some[0]) if some else encoding
-        return cls(fitted, encoding, own["classes"])
+        return cls(fitted, encoding, description["classes"])
 
 
 class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
@@ -250,12 +208,13 @@ class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
                 )
         source = stage._source(dataset, others=tuple(field.name for field in fields))
         source.schema.check_unused(label_output(stage, schema, source.encoding))
-        stage._refuse_unused(stage._unused_in_groups())
-        own = stage._group_solver()
+        solver = stage._group_solver()
         if source.encoding.absorbed:
             raise ValueError("A grouped fit absorbs no factor. Add it as a term, with C().")
-        own = replace(own, settings=replace(own.settings, intercept=source.encoding.intercept))
-        fitted, encoding = fit_groups(source, own, stage.getIntermediateStorageLevel())
+        solver = replace(
+            solver, settings=replace(solver.settings, intercept=source.encoding.intercept)
+        )
+        fitted, encoding = fit_groups(source, solver, stage.getIntermediateStorageLevel())
 
         if encoding.response.kind == NUMBERED:  # whose codes are each group's own
             last = fitted.selectExpr("try_element_at(levels, -1)").dropna().distinct()
@@ -263,9 +222,7 @@ class GroupedEstimator(Estimator[GroupedModel], GroupedParams):
                 response = replace(encoding.response, levels=tuple(levels))
                 label_output(stage, schema, replace(encoding, response=response))
         classes, message = group_tables.census(fitted)
-        model = GroupedModel(
-            fitted, encoding, max(classes, 2) if isinstance(own.family, Classes) else 0
-        )
+        model = GroupedModel(fitted, encoding, max(classes, 2) if solver.family.classes else 0)
         if message:
             warnings.warn(message, FitWarning, stacklevel=3)
         return self._copyValues(model._resetUid(self.uid)).setEstimator(self.getEstimator().copy())

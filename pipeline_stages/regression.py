@@ -10,32 +10,41 @@ import numpy as np
 from pyspark.ml.regression import LinearRegressionModel
 from pyspark.sql import DataFrame
 
+from .model.families import saved_family
 from .model.roles import Roles
-from .numerics.families.huber import Huber
+from .numerics.families.census import Census
 from .numerics.fit import Settings, Status
 from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.moments import MAX_FEATURES, Moments
-from .numerics.solvers import cross_validation, descent
+from .numerics.solvers import choice, cross_validation, descent
 from .numerics.solvers.absorption import fit_absorbed
+from .numerics.solvers.block_fits import BlockFits
 from .numerics.solvers.least_squares import LEAST_SQUARES, fit_least_squares
 from .report.advice import FitWarning
 from .report.evaluation import Evaluation
 from .report.linear import LinearMetrics, LinearSummary
-from .spark.groups.solver import GroupSolver
 from .spark.passes.training_data import TrainingData
+from .spark.read.batches import check_width
 from .spark.read.columns import Schema
 from .spark.read.layout import Limits
 from .spark.saving.mllib import native_model
 from .stages import least_squares
 from .stages.checks import accessors, list_of, one_of, param, real, text, whole
-from .stages.estimator import BaseEstimator, way_out
+from .stages.estimator import BaseEstimator
 from .stages.model import RegressionModel
-from .stages.params import CovarianceParams, DescentParams, PredictionIntervalParams, SeedParams
+from .stages.params import (
+    CovarianceParams,
+    DescentParams,
+    LinearSolverParams,
+    LossParams,
+    PredictionIntervalParams,
+    SeedParams,
+)
 
 USE_DESCENT = "Use GradientDescentRegression, which fits any width."
 
 
-class LinearModel(RegressionModel[LinearSummary], PredictionIntervalParams):
+class LinearModel(RegressionModel[LinearSummary], PredictionIntervalParams, LinearSolverParams):
     """What the linear estimators fit: prediction = intercept + coefficients . features.
 
     >>> model = NormalEquationRegression(formula="y ~ x").fit(line)
@@ -48,20 +57,19 @@ class LinearModel(RegressionModel[LinearSummary], PredictionIntervalParams):
     @property
     def scale(self) -> float:
         """Of the residuals under Huber's loss, and else 1, as in MLlib."""
-        family = self._record.fit.family
-        return family.scale if isinstance(family, Huber) and family.scale else 1.0
+        return self._fitted.fit.family.scale or 1.0
 
     def evaluate(self, dataset: DataFrame) -> LinearMetrics:
         """The model's metrics on other rows."""
-        return LinearMetrics(self._record, self._evaluation(dataset))
+        return LinearMetrics(self._fitted, self._evaluation(dataset))
 
     def update(self, dataset: DataFrame) -> Self:
         """A new model, equal to a fit of the old rows and these together. It reads only these."""
         encoding = self._predictor(Schema(dataset)).encoding
         params = self._roles(), self._settings(), self.getIntermediateStorageLevel()
-        record = least_squares.updated(self._record, dataset, encoding, *params)
+        fitted = least_squares.updated(self._fitted, dataset, encoding, *params)
         model = self.copy()
-        model._record, model._summary = record, None
+        model._fitted, model._summary, model._latest = fitted, None, ("", None)
         model._warn()
         return model
 
@@ -73,13 +81,14 @@ class LinearModel(RegressionModel[LinearSummary], PredictionIntervalParams):
         data = {"intercept": self.intercept, "coefficients": self.coefficients, "scale": self.scale}
         params, family = (
             self._native_params("elasticNetParam", "standardization"),
-            self._record.fit.family,
+            self._fitted.fit.family,
         )
-        params |= {"loss": "huber", "epsilon": family.epsilon} if isinstance(family, Huber) else {}
+        if family.scale:
+            params |= {"loss": "huber", "epsilon": saved_family(family)["epsilon"]}
         return native_model(LinearRegressionModel, data, params, scratchDir)
 
     def _summarise(self, evaluation: Evaluation) -> LinearSummary:
-        return LinearSummary(self._record, evaluation)
+        return LinearSummary(self._fitted, evaluation)
 
 
 class NormalEquationRegression(
@@ -109,57 +118,77 @@ class NormalEquationRegression(
         for index, params in enumerate(paramMaps):
             estimator = self.copy(params)
             reads = replace(estimator._roles(), intercept=True, keeps_every_level=False)
-            groups.setdefault(repr([reads, estimator.getIntermediateStorageLevel()]), {})[index] = (
-                estimator
-            )
+            key = repr([reads, estimator.getIntermediateStorageLevel(), estimator._family()])
+            groups.setdefault(key, {})[index] = estimator
         # All are fitted now: a list's iterator is safe to share between threads.
-        pairs = (
-            zip(group, _fit_all(dataset, [*group.values()]), strict=True)
-            for group in groups.values()
+        models = (self._fit_all(dataset, [*group.values()]) for group in groups.values())
+        return iter(
+            [*zip(itertools.chain(*groups.values()), itertools.chain(*models), strict=True)]
         )
-        return iter([*itertools.chain(*pairs)])
 
     def _roles(self) -> Roles:
         return replace(super()._roles(), absorbed=self._optional(self.absorbCol) or None)
 
     def _fit(self, dataset: DataFrame) -> LinearModel:
-        return _fit_all(dataset, [self])[0]
+        return self._fit_all(dataset, [self])[0]
 
-    def _group_solver(self) -> GroupSolver:
-        return GroupSolver(LEAST_SQUARES, self._settings())
+    def _fit_all(self, dataset: DataFrame, stages: Sequence[Self]) -> list[LinearModel]:
+        """Of stages that read the same columns."""
+        first, models = stages[0], []
+        with first._training_data(dataset, LEAST_SQUARES, first._limits(USE_DESCENT)) as data:
+            has_sandwich = any(stage._settings().covariance != CLASSICAL for stage in stages)
+            if has_sandwich or first._descent_steps():
+                data.keep(from_width=0 if has_sandwich else MAX_FEATURES + 1)
+            sums = None if data.source.encoding.absorbed else least_squares.full_sums(data)
+            shared = data.passes.count
+            for stage in stages:
+                data.passes.count = shared
+                rows = data if stage is first else data.declared_by(stage._source(dataset))
+                models.append(stage._fit_rows(rows, sums))
+        return models
 
     def _fit_rows(self, data: TrainingData, sums: Moments | None) -> LinearModel:
         """`sums` are those of `least_squares.full_sums`, if there are any."""
-        settings, encoding = self._settings_for(data), data.encoding
+        settings, encoding, steps = self._settings_for(data), data.encoding, self._descent_steps()
         if encoding.absorbed:
             if settings.reg_param:
                 raise ValueError("A fit with absorbed effects takes no penalty. Set regParam=0.")
+            check_width(encoding.width, Limits(MAX_FEATURES, "Absorbed effects need fewer."))
             fit = fit_absorbed(data, len(encoding.absorbed.levels), encoding.width, settings)
+            return self._model(LinearModel, fit, data)
+        if sums:
+            blocks = BlockFits(Census.of_moments(least_squares.sums_of(encoding, sums)))
         else:
-            own = (
-                least_squares.own_sums(sums, encoding)
-                if sums
-                else data.reduce(Moments.of, Moments.merge)
-            )
-            fit = fit_least_squares(data, own, settings)
+            blocks = choice.first_pass(data, LEAST_SQUARES, settings, steps)
+        fit = choice.fit(data, blocks, LEAST_SQUARES, settings, steps)
         return self._model(
             LinearModel, fit, data, sums=sums if settings.covariance == CLASSICAL else None
         )
 
 
-def _fit_all(dataset: DataFrame, estimators: list[NormalEquationRegression]) -> list[LinearModel]:
-    first, grid = estimators[0], [estimator._settings() for estimator in estimators]
-    limits = Limits(MAX_FEATURES, way_out(grid[0], USE_DESCENT))
-    with first._training_data(dataset, LEAST_SQUARES, limits) as data:
-        if any(settings.covariance != CLASSICAL for settings in grid):
-            data.keep()
-        sums = None if data.source.encoding.absorbed else least_squares.full_sums(data)
-        shared, models = data.passes.count, []
-        for estimator in estimators:
-            data.passes.count = shared
-            own = data if estimator is first else data.declared_by(estimator._source(dataset))
-            models.append(estimator._fit_rows(own, sums))
-        return models
+class LinearRegression(NormalEquationRegression, LinearSolverParams):
+    """In place of MLlib's: by the normal equations, or else by gradient descent, which takes
+    Huber's loss and more than 5,000 features.
+
+    >>> model = LinearRegression(formula="y ~ x", solver="normal").fit(line)
+    >>> round(model.summary.coefficientStandardErrors[0], 3)
+    0.063
+    """
+
+    def _unused(self) -> dict[str, str]:
+        of_least_squares = "absorbCol", "covarianceType", "clusterCol", "clusterCols"
+        unused = dict.fromkeys(of_least_squares, 'loss="squaredError"')
+        return unused if self.getLoss() == "huber" else super()._unused()
+
+    def _unused_in_groups(self) -> dict[str, str]:
+        return {"loss": "gradient descent, which does not fit groups"}
+
+    def _fit_all(self, dataset: DataFrame, stages: Sequence[Self]) -> list[LinearModel]:
+        if stages[0].getLoss() != "huber":
+            return super()._fit_all(dataset, stages)
+        return [
+            _fit_by_descent(s, dataset, descent.Optimiser(), s._descent_steps()) for s in stages
+        ]
 
 
 class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, PredictionIntervalParams):
@@ -174,8 +203,10 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
     regParams = param(
         "regParams", list_of(real(0)), "the penalties to try. Unset, they follow from the data."
     )
-    elasticNetParams = param("elasticNetParams", list_of(real(0, 1)), "the penalty mixes to try.")
-    numFolds = param("numFolds", whole(2), "the number of folds (>= 2).")
+    elasticNetParams = param(
+        "elasticNetParams", list_of(real(0, 1)), "the penalty mixes to try.", [0.0]
+    )
+    numFolds = param("numFolds", whole(2), "the number of folds (>= 2).", 3)
     foldCol = param("foldCol", text, "each row's fold, from 0. Unset, folds are drawn by seed.")
 
     getRegParams, setRegParams = accessors(regParams)
@@ -183,17 +214,10 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
     getNumFolds, setNumFolds = accessors(numFolds)
     getFoldCol, setFoldCol = accessors(foldCol)
 
-    def __init__(self, **params: Any) -> None:
-        super().__init__(**params)
-        self._setDefault(elasticNetParams=[0.0], numFolds=3)
-
     def _roles(self) -> Roles:
         is_penalised = any(self._optional(self.regParams) or [1])
-        return replace(
-            super()._roles(),
-            fold=self._optional(self.foldCol) or None,
-            keeps_every_level=is_penalised,
-        )
+        fold = self._optional(self.foldCol) or None
+        return replace(super()._roles(), fold=fold, keeps_every_level=is_penalised)
 
     def _fit(self, dataset: DataFrame) -> LinearModel:
         count = self.getNumFolds()
@@ -228,8 +252,10 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
         mixes = [replace(settings, elastic_net=mix) for mix in self.getElasticNetParams()]
         if given := self._optional(self.regParams):
             return [replace(mix, reg_param=penalty) for penalty in given for mix in mixes]
-        own = ((mix, cross_validation.default_penalties(moments, mix)) for mix in mixes)
-        return [replace(mix, reg_param=penalty) for mix, penalties in own for penalty in penalties]
+        grids = ((mix, cross_validation.default_penalties(moments, mix)) for mix in mixes)
+        return [
+            replace(mix, reg_param=penalty) for mix, penalties in grids for penalty in penalties
+        ]
 
     def _warn_at_the_edge(self, chosen: float) -> None:
         given = set(self._optional(self.regParams) or [])
@@ -244,7 +270,7 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
 
 
 class GradientDescentRegression(
-    BaseEstimator[LinearModel], DescentParams, PredictionIntervalParams
+    BaseEstimator[LinearModel], DescentParams, LossParams, PredictionIntervalParams
 ):
     """Minimises squared or Huber loss, and any penalty, at any width and with no tuning.
 
@@ -257,38 +283,38 @@ class GradientDescentRegression(
         "gradientSource",
         one_of("auto", "moments", "passes"),
         "'passes' (one for each iteration), 'moments' (one pass in all), or 'auto' by width.",
+        "auto",
     )
-    loss = param(
-        "loss", one_of("squaredError", "huber"), "'squaredError', or 'huber' to resist outliers."
-    )
-    epsilon = param("epsilon", real(1, above=True), "Huber's loss is straight past so many scales.")
 
     getGradientSource, setGradientSource = accessors(gradientSource)
-    getLoss, setLoss = accessors(loss)
-    getEpsilon, setEpsilon = accessors(epsilon)
-
-    def __init__(self, **params: Any) -> None:
-        super().__init__(**params)
-        self._setDefault(gradientSource="auto", loss="squaredError", epsilon=1.35)
-
-    def _unused(self) -> dict[str, str]:
-        return {} if self.getLoss() == "huber" else {"epsilon": 'loss="huber"'}
 
     def _fit(self, dataset: DataFrame) -> LinearModel:
         source = self.getGradientSource()
         optimiser = replace(self._optimiser(), by_passes=source == "passes")
-        family = Huber(self.getEpsilon()) if self.getLoss() == "huber" else LEAST_SQUARES
-        needs_rows = optimiser.by_passes or optimiser.name == "sgd" or not family.is_quadratic
-        only_moments = source == "moments"
-        if only_moments and needs_rows:
-            raise ValueError(
-                'optimizer="sgd" and loss="huber" need the rows. Set gradientSource="passes".'
-            )
-        widest = MAX_FEATURES if only_moments else descent.NARROW
-        limits = Limits(widest, 'Set gradientSource="passes".') if only_moments else Limits()
-        with self._training_data(dataset, family, limits) as data:
-            if not only_moments:
-                data.keep(from_width=0 if needs_rows else widest + 1)
-            census = descent.survey(data, family, widest)
-            fit = descent.fit_by_descent(data, census, family, self._settings_for(data), optimiser)
-            return self._model(LinearModel, fit, data)
+        return _fit_by_descent(self, dataset, optimiser, self.getMaxIter(), source == "moments")
+
+
+def _fit_by_descent(
+    stage: BaseEstimator[LinearModel],
+    dataset: DataFrame,
+    optimiser: descent.Optimiser,
+    steps: int,
+    only_moments: bool = False,
+) -> LinearModel:
+    family, widest = stage._family(), MAX_FEATURES if only_moments else descent.NARROW
+    needs_rows = optimiser.by_passes or optimiser.name == "sgd" or not family.is_quadratic
+    if only_moments and needs_rows:
+        raise ValueError(
+            'optimizer="sgd" and loss="huber" need the rows. Set gradientSource="passes".'
+        )
+    limits = Limits(widest, 'Set gradientSource="passes".') if only_moments else Limits()
+    with stage._training_data(dataset, family, limits) as data:
+        if data.source.encoding.absorbed:
+            raise ValueError("Only least squares absorbs a factor. Add it as a term, with C().")
+        if not only_moments:
+            data.keep(from_width=0 if needs_rows else widest + 1)
+        census, settings = descent.survey(data, family, widest), stage._settings_for(data)
+        fit = descent.fit_by_descent(
+            data, census, family, replace(settings, max_iter=steps), optimiser
+        )
+        return stage._model(LinearModel, fit, data)

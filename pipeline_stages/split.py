@@ -10,9 +10,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from .model.listing import listed
-from .spark import sql
-from .spark.draws import Draws, Look, changing_columns, unless_changed
-from .spark.passes.arrangement import with_copy_numbers
+from .spark import hashing
+from .spark.draws import Draws, SideCounts, changing_columns, unless_changed
 from .spark.plans import LogicalPlan
 from .spark.read.columns import Schema, check_frame
 from .stages.checks import real, whole
@@ -56,23 +55,22 @@ def train_validation_split(
         columns = _steady(df, plan, columns, by_key=keyCols is not None)
 
     content, copy = (f"{name}_{uuid.uuid4().hex[:8]}" for name in ("content", "copy"))
-    values, kinds = [value for _, value, _ in columns], [kind for *_, kind in columns]
-    rows = (
-        sql.with_key(df, content, values, kinds, in_any_type=True)
-        if keyCols
-        else sql.with_hash(df, content, values, kinds)
-    )
+    values = [(value, kind) for _, value, kind in columns]
+    if keyCols:
+        rows = hashing.with_key(df, content, values, in_any_type=True)
+    else:
+        rows = hashing.with_hash(df, content, values)
     draws = Draws(content, "0" if keyCols else "1", fraction, seed, 1 + _depths.get(df, 0))
     is_unchanged = F.lit(True)
     if not df.isStreaming:
         if plan.may_read_the_clock:  # a value such as today's date is the same in two reads
             is_unchanged = unless_changed(rows, content, CHANGED)
-        look = Look.of(rows, draws)
-        if not keyCols and look.copies > MOST_COPIES:
-            rows, draws = with_copy_numbers(rows, content, copy), draws.numbered(copy)
-            look = Look.of(rows, draws)
-        draws, in_train = look.fair_draws(rows, by_key=bool(keyCols))
-        if look.rows and in_train in (0, look.rows):
+        counts = SideCounts.of(rows, draws)
+        if not keyCols and counts.copies > MOST_COPIES:
+            rows, draws = hashing.with_copy_numbers(rows, content, copy), draws.numbered(copy)
+            counts = SideCounts.of(rows, draws)
+        draws, in_train = counts.fair_draws(rows, by_key=bool(keyCols))
+        if counts.rows and in_train in (0, counts.rows):
             warnings.warn(ONE_SIDED, stacklevel=2)
     is_train = F.expr(draws.is_train)
     train, validation = (
@@ -93,7 +91,7 @@ def _columns(df: DataFrame, keys: Sequence[str] | None) -> list[tuple[str, Colum
     elif len(schema.index) == len(schema.fields):
         fields = schema.fields
     else:  # names repeat
-        pairs = sql.by_position(F.struct("*"), df.schema)
+        pairs = hashing.by_position(F.struct("*"), df.schema)
         return [(field.name, *pair) for field, pair in zip(schema.fields, pairs, strict=True)]
     return [(field.name, schema.column(field.name), field.dataType) for field in fields]
 
@@ -102,7 +100,7 @@ def _steady(
     df: DataFrame, plan: LogicalPlan, columns: list[tuple[str, Column, T.DataType]], by_key: bool
 ) -> list[tuple[str, Column, T.DataType]]:
     """Those of `columns` that are the same in every read."""
-    hashes = [F.xxhash64(*sql.hashable(value, kind)) for _, value, kind in columns]
+    hashes = [F.xxhash64(*hashing.hashable(value, kind)) for _, value, kind in columns]
     changing = changing_columns(df, hashes, plan.may_read_the_clock)
     if changing and (by_key or len(changing) == len(columns)):
         names = listed([columns[at][0] for at in sorted(changing)])

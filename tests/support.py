@@ -27,6 +27,7 @@ SCRATCH = tempfile.TemporaryDirectory()
 LINEAR = [ps.NormalEquationRegression, ps.NormalEquationRegressionCV, ps.GradientDescentRegression]
 LOGISTIC = [ps.DivideAndConquerLogisticRegression, ps.GradientDescentLogisticRegression]
 STAGES = [*LINEAR, *LOGISTIC, ps.GeneralizedLinearRegression]
+MLLIB_NAMED = [ps.LinearRegression, ps.LogisticRegression, ps.GeneralizedLinearRegression]
 
 
 def problem(rows=400, width=4, classes=0, seed=0, signal=1.0):

@@ -65,11 +65,12 @@ def test_the_manuals_code_prints_the_text_that_follows_it(
 
 
 @pytest.mark.parametrize("name", sorted(set(pipeline_stages.__all__) - {"FitWarning"}))
-def test_docstring_examples(spark, name):
+def test_docstring_examples(spark, name, tmp_path):
     line = [(0.0, 1.1), (1.0, 2.9), (2.0, 4.9), (3.0, 7.1)]
     exams = [(1.0, 0), (2.0, 0), (3.0, 1), (4.0, 0), (5.0, 1), (6.0, 1)]
-    names = vars(pipeline_stages) | {
+    names = {name: getattr(pipeline_stages, name) for name in pipeline_stages.__all__} | {
         "spark": spark,
+        "folder": str(tmp_path / "model"),
         "line": spark.createDataFrame(line, ["x", "y"]),
         "exams": spark.createDataFrame(exams, ["hours", "label"]),
     }

@@ -8,11 +8,12 @@ import numpy as np
 import pyspark
 import pytest
 from numpy.testing import assert_allclose
+from pyspark.ml import classification, regression
 from pyspark.ml.classification import OneVsRest, OneVsRestModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, RegressionEvaluator
-from pyspark.ml.feature import RFormula
+from pyspark.ml.feature import FeatureHasher, RFormula
 from pyspark.ml.tuning import CrossValidator, TrainValidationSplit
-from support import LOGISTIC, STAGES, estimates, frame, problem, table, values
+from support import LOGISTIC, MLLIB_NAMED, STAGES, estimates, frame, problem, table, values
 
 import pipeline_stages as ps
 
@@ -35,13 +36,10 @@ EXAMPLES = {
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pipeline_stages.FitWarning")
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_sparks_own_examples_run_with_the_class_swapped(spark, name, monkeypatch, capsys):
-    hashed = name in ("pipeline_example", "cross_validator")
-    monkeypatch.setattr("pyspark.ml.classification.LogisticRegression", LOGISTIC[hashed])
-    monkeypatch.setattr("pyspark.ml.regression.LinearRegression", ps.NormalEquationRegression)
-    monkeypatch.setattr(
-        "pyspark.ml.regression.GeneralizedLinearRegression", ps.GeneralizedLinearRegression
-    )
+def test_sparks_own_examples_run_with_one_import_changed(spark, name, monkeypatch, capsys):
+    for stage in MLLIB_NAMED:
+        module = "classification" if stage is ps.LogisticRegression else "regression"
+        monkeypatch.setattr(f"pyspark.ml.{module}.{stage.__name__}", stage)
     monkeypatch.setattr(type(spark), "stop", lambda self: None)
     # The examples set no seed, and PySpark's default is a hash that differs between processes.
     monkeypatch.setattr("pyspark.ml.param.shared.hash", len, raising=False)
@@ -115,3 +113,45 @@ def test_the_native_linear_model_predicts_the_same(spark):
     assert_allclose(
         values(model.toMLlib().transform(df), "guess"), values(model.transform(df), "guess")
     )
+
+
+@pytest.mark.parametrize("stage", MLLIB_NAMED)
+def test_a_stage_under_mllibs_name_takes_all_its_params_and_defaults(spark, stage):
+    module = classification if stage is ps.LogisticRegression else regression
+    theirs = getattr(module, stage.__name__)()
+    ours = stage(**{param.name: value for param, value in theirs.extractParamMap().items()})
+    for param in theirs.params:
+        suffix = param.name[0].upper() + param.name[1:]
+        assert hasattr(ours, f"get{suffix}") and hasattr(ours, f"set{suffix}"), param.name
+    model = ours.fit(frame(spark, *problem(classes=2)))
+    assert type(model) is getattr(ps, f"{stage.__name__}Model")
+    assert all(model.hasParam(param.name) for param in theirs.params)
+
+
+@pytest.mark.parametrize("stage", [ps.LinearRegression, ps.LogisticRegression])
+@pytest.mark.parametrize("features", [{"featuresCol": "features"}, {"formula": "label ~ x + g"}])
+def test_past_5000_features_they_fit_by_descent(spark, stage, features):
+    rows = spark.range(12_000).selectExpr(
+        "sin(id) x", "concat('g', id % 5100) g", "hash(id) & 1 label"
+    )
+    rows = FeatureHasher(inputCols=["x", "g"], outputCol="features", numFeatures=2**13).transform(
+        rows
+    )
+    named = LOGISTIC[1] if stage is ps.LogisticRegression else ps.GradientDescentRegression
+    model, expected = (kind(regParam=0.1, **features).fit(rows) for kind in (stage, named))
+    assert model.summary.converged
+    assert_allclose(estimates(model), estimates(expected), atol=1e-4)
+    with pytest.raises(ValueError, match="Standard errors need fewer features"):
+        stage(covarianceType="robust", **features).fit(rows)
+
+
+def test_linear_regression_takes_hubers_loss_in_a_grid_too(spark):
+    df, stage = frame(spark, *problem()), ps.LinearRegression()
+    plain, huber = stage.fit(df, [{}, {stage.loss: "huber"}])
+    expected = regression.LinearRegression(loss="huber", tol=1e-12, maxIter=999).fit(df)
+    assert_allclose(
+        [*estimates(huber), huber.scale], [*estimates(expected), expected.scale], atol=1e-3
+    )
+    assert_allclose(estimates(plain), estimates(regression.LinearRegression().fit(df)), rtol=1e-8)
+    with pytest.raises(ValueError, match="clusterCol would be ignored"):
+        stage.setParams(loss="huber", clusterCol="x0").fit(df)

@@ -103,8 +103,9 @@ def test_a_mean_that_the_family_cannot_have_is_never_predicted(spark, df, params
         with pytest.raises(Exception, match=f"{fault}.*Fit with link="):
             scorer.transform(new).collect()
         assert np.isnan(predictions(scorer.setHandleInvalid("keep"), new)).tolist() == [0, 1]
+    assert np.isnan(model.predict({"t": far}))
     with pytest.raises(ValueError, match=fault):
-        model.predict({"t": far})
+        model.setHandleInvalid("error").predict({"t": far})
     assert new.where(f"{model.toSQL()} IS NULL").count() == 1
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.linalg import Matrices, Vectors
 from pyspark.ml.regression import GeneralizedLinearRegression, LinearRegression
-from support import LOGISTIC, estimates, frame, problem, values, with_ones
+from support import LOGISTIC, estimates, frame, problem, table, values, with_ones
 
 import pipeline_stages as ps
 from pipeline_stages.numerics.solvers import block_fits
@@ -157,3 +157,22 @@ def test_bounds_give_mllibs_fit_and_are_saved(df, tmp_path):
         assert_allclose(
             estimates(stage.load(str(tmp_path / str(at))).fit(rows)), estimates(theirs), atol=1e-4
         )
+
+
+def test_the_quasibinomial_family_has_pearsons_dispersion(spark):
+    random = np.random.default_rng(0)
+    x, trials = random.normal(size=300), random.integers(5, 40, 300)
+    share = random.binomial(trials, 1 / (1 + np.exp(-x - random.normal(size=300)))) / trials
+    df = table(spark, {"x": x, "share": share, "trials": trials})
+    stage = ps.GeneralizedLinearRegression(
+        formula="share ~ x", family="quasibinomial", weightCol="trials"
+    )
+    summary = stage.fit(df).summary
+    expected = sm.GLM(share, sm.add_constant(x), sm.families.Binomial(), var_weights=trials).fit(
+        tol=1e-12
+    )
+    dispersion = expected.pearson_chi2 / 298
+    assert summary.dispersion == pytest.approx(dispersion) and dispersion > 2
+    found = summary.coefficientTable[["estimate", "stdError"]].T
+    assert_allclose(found, [expected.params, expected.bse * dispersion**0.5], rtol=1e-6)
+    assert np.isnan(summary.aic)

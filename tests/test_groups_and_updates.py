@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,12 +61,12 @@ def test_each_group_equals_a_fit_of_its_own_rows(df, stage, formula, family, tmp
     low = values(model.transform(df).orderBy("row"), "low")
     for store, rows in ROWS.groupby("store"):
         expected = smf.glm(formula, rows, family=family).fit(use_t=type(stage) is Linear, tol=1e-12)
-        own = coefficients[coefficients.store == store]
-        assert_allclose(
-            np.sort(own[["estimate", "stdError", "pValue"]].T),
-            np.sort([expected.params, expected.bse, expected.pvalues]),
-            rtol=1e-5,
-        )
+        found = coefficients[coefficients.store == store].set_index("term")
+        theirs = pd.concat([expected.params, expected.bse, expected.pvalues], axis=1)
+        theirs = theirs.rename(lambda name: re.sub(r"\[T\.(.)\]", r"_\1", name))
+        theirs = theirs.rename({"Intercept": "(Intercept)"})
+        assert_allclose(found[["estimate", "stdError", "pValue"]], theirs.loc[found.index], 1e-5)
+        assert len(found) == len(theirs)
         assert groups.deviance[store] == pytest.approx(expected.deviance)
         assert_allclose(low[rows.row], expected.get_prediction().conf_int()[:, 0], atol=1e-6)
     alone = stage.fit(df.where("store = 1"))

@@ -20,6 +20,7 @@ from pipeline_stages import (
     LogisticModel,
     NormalEquationRegression,
 )
+from pipeline_stages.model.saved import folder as saved_folder
 from pipeline_stages.spark.saving import files, tables
 
 pytestmark = pytest.mark.contract
@@ -167,7 +168,7 @@ def test_a_loaded_model_stays_whole_when_its_folder_is_overwritten(
     old.save(path)
     with monkeypatch.context() as watched:
         watched.setattr(tables.os.path, "isfile", lambda _: on_this_machine)
-        watched.setattr(files, "_arrays", opened.append)
+        watched.setattr(saved_folder, "_arrays", opened.append)
         LinearModel.load(path).predict(np.zeros(4))
         loaded = LinearModel.load(path)
     new.write().overwrite().save(path)
@@ -214,7 +215,7 @@ def test_an_overwrite_that_cannot_read_the_old_model_keeps_it(spark, models, tmp
     old.save(path)
     with (
         monkeypatch.context() as broken,
-        pytest.raises(ValueError, match=r"could not read.*cancel"),
+        pytest.raises(ValueError, match=r"Could not read.*cancel"),
     ):
         broken.setattr(type(spark.range(0)), "collect", cancelled)
         new.write().overwrite().save(path)

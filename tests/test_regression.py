@@ -177,3 +177,14 @@ def test_an_r2_without_an_intercept_is_marked_as_uncentred(spark):
     assert "Uncentred R-squared" in str(
         NormalEquationRegression(fitIntercept=False).fit(frame(spark, *problem())).summary
     )
+
+
+def test_absorb_col_gives_the_fit_with_an_indicator_for_each_level(spark):
+    x, y = problem(width=2)
+    firm = np.arange(400) % 25
+    df = frame(spark, x, y + firm, firm=firm)
+    model = NormalEquationRegression(absorbCol="firm").fit(df)
+    expected = sm.OLS(y + firm, np.column_stack([x, np.eye(25)[firm]])).fit()
+    found = model.summary.coefficientTable[["estimate", "stdError"]].T
+    assert_allclose(found, [expected.params[:2], expected.bse[:2]], rtol=1e-9)
+    assert_allclose(values(model.transform(df), "prediction"), expected.fittedvalues)

@@ -1,45 +1,52 @@
-"""The families of generalised linear models, by the names that params and saved models use."""
+"""Families and links, by the names that params and saved models use."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any
 
-from ..numerics.families import exponential
+from ..numerics.families.classes import Classes
+from ..numerics.families.exponential import FAMILIES, LeastSquares
 from ..numerics.families.family import Family
-from ..numerics.families.links import LINKS, LOG_SHARE, Link, Power
+from ..numerics.families.huber import Huber
+from ..numerics.families.links import LINKS, LOG_SHARE, Power
 
-COUNT_LINKS, SHARE_LINKS = ("log", "identity", "sqrt"), ("logit", "probit", "cloglog", "log")
-# Each family's links, its default first.
-FAMILIES: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "gaussian": (exponential.Gaussian, ("identity", "log", "inverse")),
-    "binomial": (exponential.Binomial, SHARE_LINKS),
-    "poisson": (exponential.Poisson, COUNT_LINKS),
-    "gamma": (exponential.Gamma, ("inverse", "identity", "log")),
-    "tweedie": (exponential.Tweedie, ("log", "identity", "inverse", "sqrt")),
-    "quasipoisson": (exponential.QuasiPoisson, COUNT_LINKS),
-    "quasibinomial": (exponential.QuasiBinomial, SHARE_LINKS),
-    "negativebinomial": (exponential.NegativeBinomial, COUNT_LINKS),
-}
-
-
-def link_named(name: str, family: type[Family]) -> Link:
-    is_share = issubclass(family, exponential.Binomial)
-    return LOG_SHARE if is_share and name == "log" else LINKS[name]
+# The saved names of fields, where they are not the fields' own.
+SAVED_NAMES = {"power": "variancePower", "is_theta_estimated": "thetaEstimated"}
 
 
 def family_for(params: Mapping[str, Any]) -> Family:
-    """The family that a generalised linear stage's params name."""
+    """The family of a stage with these params, before it has seen any rows."""
+    if "threshold" in params:
+        return Classes(multinomial=params["family"] == "multinomial")
+    if "family" not in params:
+        return Huber(params["epsilon"]) if params.get("loss") == "huber" else LeastSquares()
     name, link, power = params["family"], params.get("link"), params.get("linkPower")
-    kind, links = FAMILIES[name]
+    links = FAMILIES[name].links
     if link and link not in links:
         raise ValueError(f"The {name} family takes the links {', '.join(links)}, not {link}.")
-    if name == "tweedie":
-        if link and power is not None and LINKS[link] != Power(power):
-            raise ValueError("link and linkPower disagree. Set only one of them.")
-        usual = Power(1 - params["variancePower"] if power is None else power)
-        return kind(LINKS[link] if link else usual, params["variancePower"])  # type: ignore[no-any-return]
-    family: Family = kind(link_named(link or links[0], kind))
-    if name == "negativebinomial":
+    if name != "tweedie":
         theta = params.get("theta")
-        return replace(family, theta=theta or 1.0, is_theta_estimated=theta is None)  # type: ignore[type-var]
-    return family
+        given = {"link": link or links[0], "theta": theta or 1.0, "thetaEstimated": theta is None}
+        return restored_family({"name": name} | given)
+    if link and power is not None and LINKS[link] != Power(power):
+        raise ValueError("link and linkPower disagree. Set only one of them.")
+    variance_power = params["variancePower"]
+    given = {"link": link, "linkPower": 1 - variance_power if power is None else power}
+    return restored_family({"name": name, "variancePower": variance_power} | given)
+
+
+def saved_family(family: Family) -> dict[str, Any]:
+    saved = {SAVED_NAMES.get(f.name, f.name): getattr(family, f.name) for f in fields(family)}  # type: ignore[arg-type]
+    link = {"link": family.link.name, "linkPower": family.link.power}
+    return saved | {"name": family.name} | link
+
+
+def restored_family(saved: Mapping[str, Any]) -> Family:
+    name = saved["name"]
+    if "classes" in saved:
+        return Classes(tuple(saved["classes"]), name == "multinomial", name != "multinomial")
+    kind: Any = (FAMILIES | {"least squares": LeastSquares, "huber": Huber})[name]
+    link = LINKS.get(saved["link"]) or Power(saved["linkPower"])
+    given = {**saved, "link": LOG_SHARE if kind.has_trials and link.name == "log" else link}
+    keys = {field.name: SAVED_NAMES.get(field.name, field.name) for field in fields(kind)}
+    return kind(**{field: given[key] for field, key in keys.items() if key in given})  # type: ignore[no-any-return]

@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..numerics.families.classes import Classes
-from ..numerics.families.exponential import NegativeBinomial
 from ..numerics.families.family import Family
 from ..numerics.fit import Fit, NoErrors, Status
 from ..numerics.inference.covariance import Covariance, Roots
 from ..numerics.inference.significance import critical_value, p_values
 from ..numerics.linalg.matrices import Array
 from .encoding import Encoding
-from .level_effects import effects_table
+from .fitted import FittedModel
 
 FITTED, TOO_FEW, ONE_CLASS, REFUSED = "fitted", "too few rows", "one class", "refused"
 
@@ -42,6 +41,7 @@ FIELDS = {
     "starts": INTEGERS,
     "effects": DOUBLES,
     "emptyCells": INTEGERS,  # the places in a block of combinations of levels that had no rows
+    "parameters": DOUBLES,  # of the curves
     "testDf": pa.float64(),
     # The rest, for `modelFor`.
     "numbers": pa.list_(DOUBLES),
@@ -68,41 +68,26 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
     estimates, errors, df, covariance = fit.estimates, fit.errors, fit.test_df, fit.covariance
     with np.errstate(divide="ignore", invalid="ignore"):
         significance = p_values(estimates / errors, df)
-    has_root = covariance is not None and len(fit.coefficients) == 1 and not len(fit.withheld)
-    scored = (
-        np.vstack([fit.coefficients, covariance.root.T])
-        if covariance and has_root
-        else fit.coefficients
-    )
-    starts, effects = _effects(encoding, scored, fills=not fit.penalised)
-    empty_cells = [
-        start + np.flatnonzero(encoding.is_empty(encoding.categories_of(term)))
-        for term, start in zip(encoding.terms, starts, strict=False)
-        if encoding.categories_of(term) in encoding.empty_cells
-    ]
-    categories = encoding.categories().values()
-    roots = (
-        (
-            covariance.origin,
-            covariance.errors,
-            covariance.loaded.information,
-            covariance.loaded.factor,
-        )
-        if covariance
-        else ()
-    )
     numbers: list[Any] = [
         fit.coefficients,
         fit.history,
         fit.dropped,
         [] if fit.aliases is None else fit.aliases,
-        *roots,
     ]
+    scored, categories = fit.coefficients, encoding.categories().values()
+    if covariance:
+        roots = covariance.loaded
+        numbers += [covariance.origin, covariance.errors, roots.information, roots.factor]
+    if covariance and len(scored) == 1 and not len(fit.withheld):
+        scored = np.vstack([scored, covariance.root.T])
+    starts, effects = _effects(encoding, scored, fills=not fit.penalised)
+    pairs = zip(encoding.terms, starts, strict=False)
+    empty_cells = [*(at + np.flatnonzero(t.is_empty())) for t, at in pairs if len(t.empty_cells)]
     details = {
         "weight": fit.weight,
         "observations": fit.observations,
         "passes": group.passes,
-        "theta": fit.family.theta if isinstance(fit.family, NegativeBinomial) else None,
+        "theta": fit.family.theta,
         "shares": [variable.shares.tolist() for variable in categories],
         "emptyCells": [[crossing, at.tolist()] for crossing, at in encoding.empty_cells.items()],
         "covariance": covariance and [covariance.kind, covariance.clusters, covariance.repaired],
@@ -119,7 +104,8 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
         "predictors": len(fit.coefficients),
         "starts": starts,
         "effects": effects,
-        "emptyCells": np.concatenate([np.zeros(0, int), *empty_cells]).astype(np.int32),
+        "emptyCells": empty_cells,
+        "parameters": encoding.parameters,
         "testDf": float(df),
         "numbers": [np.ravel(values).astype(float) for values in numbers],
         "details": json.dumps(details),
@@ -135,40 +121,33 @@ def batch_of(rows: Sequence[Mapping[str, Any]]) -> list[pa.Array]:
     return [pa.array([row.get(name) for row in rows], kind) for name, kind in FIELDS.items()]
 
 
-def fit_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> tuple[Fit, Encoding, int]:
-    """A fitted group's fit, encoding and passes. `declared` has all but the levels."""
-    details, (flat, history, dropped, aliases, *roots) = (
-        json.loads(row["details"]),
-        map(np.array, row["numbers"]),
-    )
-    own = zip(declared.categories().items(), row["levels"], details["shares"], strict=True)
-    encoding = declared.with_categories(
-        {
-            use: replace(v, levels=tuple(levels), shares=np.array(shares))
-            for (use, v), levels, shares in own
-        }
-    )
+def key_names(count: int) -> list[str]:
+    """Of the group columns among the results."""
+    return [f"group{at}" for at in range(count)]
+
+
+def model_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> FittedModel:
+    """A fitted group's model. `declared` has all but the levels."""
+    details, covariance = json.loads(row["details"]), None
+    flat, history, dropped, aliases, *roots = map(np.array, row["numbers"])
+    each = zip(declared.categories().items(), row["levels"], details["shares"], strict=True)
+    found = {
+        use: replace(variable, levels=tuple(levels), shares=np.array(shares))
+        for (use, variable), levels, shares in each
+    }
+    encoding = declared.with_categories(found).with_parameters(row.get("parameters", ()))
     empty_cells = {tuple(crossing): np.array(at) for crossing, at in details.get("emptyCells", [])}
-    encoding = replace(encoding, empty_cells=empty_cells)
-    if isinstance(family, Classes):
+    encoding = replace(encoding, empty_cells=empty_cells, curves=())
+    if family.classes:
         family = Classes(tuple(row["classes"]), row["predictors"] > 1, row["predictors"] == 1)
-    if isinstance(family, NegativeBinomial):
-        family = replace(family, theta=details["theta"])
-    covariance = None
+    if family.theta:
+        family = family.with_theta(details["theta"])
     if roots:
-        (origin, errors, information, factor), (kind, clusters, repaired) = (
-            roots,
-            details["covariance"],
-        )
-        factor = factor[0] if kind == "classical" else factor.reshape(row["rank"], -1)
-        covariance = Covariance(
-            origin,
-            errors,
-            Roots(information.reshape(len(errors), -1), np.asarray(factor)),
-            kind,
-            tuple(clusters),
-            repaired,
-        )
+        origin, errors, information, factor = roots
+        kind, clusters, repaired = details["covariance"]
+        factor = factor.reshape(() if kind == "classical" else (row["rank"], -1))
+        both = Roots(information.reshape(len(errors), -1), factor)
+        covariance = Covariance(origin, errors, both, kind, tuple(clusters), repaired)
     fit = Fit(
         family=family,
         coefficients=flat.reshape(row["predictors"], -1),
@@ -188,19 +167,18 @@ def fit_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> tuple[
         dropped=dropped.astype(int),
         aliases=aliases.reshape(encoding.width + 1, len(dropped)),
     )
-    return fit, encoding, details["passes"]
+    classes, names = max(row["classes"], default=-1) + 1, list(encoding.response.level_names)
+    return FittedModel(fit, encoding, details["passes"], row["skipped"], classes, names)
 
 
 def _effects(encoding: Encoding, rows: Array, fills: bool) -> tuple[list[int], Array]:
     """Where each term starts and the last one ends, and the blocks for (k, 1 + p) `rows`."""
     if not encoding.has_categories:
-        return [1 + start for start in encoding.bounds], rows.ravel()
+        return [*(1 + term.start for term in encoding.terms), rows.shape[1]], rows.ravel()
     tables = [rows[:, :1]]
-    for term, span in encoding.spans():
-        slopes = rows[:, 1:][:, span]
+    for term in encoding.terms:
+        slopes = rows[:, 1:][:, term.span]
         tables.append(
-            slopes
-            if encoding.is_list(term)
-            else effects_table(encoding, term, slopes, fills).reshape(-1, len(rows)).T
+            slopes if term.vector else term.effects(slopes, fills).reshape(-1, len(rows)).T
         )
     return np.cumsum([table.shape[1] for table in tables]).tolist(), np.hstack(tables).ravel()

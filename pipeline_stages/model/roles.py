@@ -27,6 +27,7 @@ class Roles:
     takes_text_label: bool = False
     takes_trials: bool = False
     skip: bool = False
+    frequencies: bool = False  # whether a row of weight w stands for w rows
 
     @property
     def reserved(self) -> list[str]:

@@ -3,16 +3,16 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from numbers import Number
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..numerics.linalg.matrices import Array
-from . import expressions
-from .expressions import Expression
+from .expressions import Expression, column
 from .listing import listed
 
 NUMBER, ARRAY, VECTOR = "number", "array", "vector"
@@ -25,6 +25,14 @@ CHAR, TIMESTAMP, BINARY = "char", "timestamp", "binary"
 FEW_LEVELS, NEARLY_ALL = 50, 0.99
 
 
+class Column(NamedTuple):
+    """What a fit saw of a column, for scoring where there is no schema."""
+
+    data_type: str = ""  # empty in a model of format 1 or 2
+    collation: str = ""  # if it is not the binary one
+    path: tuple[str, ...] = ()  # if it is a struct's field
+
+
 @dataclass(frozen=True)
 class Variable:
     name: str
@@ -32,12 +40,17 @@ class Variable:
     kind: str
     data_type: str = field(default="", kw_only=True)  # of a category's column, if it is known
     is_declared: bool = field(default=False, kw_only=True)  # as a category, by C()
+    curve: str = field(default="", kw_only=True)  # the name of one that it is a column of
     # What the fit has found.
     width: int = 1  # of a vector or an array
     labels: Mapping[int, str] = field(default_factory=dict)  # the names of a vector's slots
     factors: Mapping[int, str] = field(default_factory=dict)  # the columns that those derive from
     levels: tuple[str, ...] = ()  # with the reference first
     shares: Array = field(default_factory=lambda: np.zeros(0))  # of the weight, by level
+
+    @staticmethod
+    def of_column(name: str, kind: str = NUMBER, **fields: Any) -> Variable:
+        return Variable(name, column(name), kind, **fields)
 
     @property
     def is_category(self) -> bool:
@@ -46,6 +59,11 @@ class Variable:
     @property
     def is_list(self) -> bool:
         return self.kind in (ARRAY, VECTOR)
+
+    @property
+    def subject(self) -> str:
+        """How a message names it."""
+        return f"{'Column' if self.name == self.expression.value else 'Expression'} {self.name!r}"
 
     @property
     def level_names(self) -> tuple[str, ...]:
@@ -80,28 +98,44 @@ class Variable:
     def code(self, value: Any) -> int | None:
         """The position of a Python value among the levels, if it is one."""
         try:
-            if self.kind == TEXT:
-                return self._codes.get(self._as_text(value))
-            return self._codes.get(
-                _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
-            )
+            return self._codes.get(self.key(value))
         except TypeError, ValueError, ArithmeticError:
             return None
+
+    def key(self, value: Any) -> Any:
+        """The same for all Python values that are the same level."""
+        if self.kind == TEXT:
+            return self._as_text(value)
+        return _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
+
+    def check_type(self, value: Any) -> None:
+        """Refuses a Python value of a type whose levels the fit spelt otherwise."""
+        if self.kind != TEXT:
+            is_alike = isinstance(value, Number)
+        elif isinstance(value, datetime):  # pandas holds dates as midnights
+            is_date = self.data_type == "date" and not value.tzinfo and value.time() == time()
+            is_alike = is_date or self.data_type in (TIMESTAMP, "timestamp_ntz", "")
+        else:
+            is_alike = not isinstance(value, Number)
+        if not is_alike:
+            was = {"": "text", "string": "text"}.get(self.data_type, self.data_type)
+            raise TypeError(
+                f"{self.subject} must be {was if self.kind == TEXT else 'numeric'}, "
+                f"as it was in the fit, not {value!r:.60}."
+            )
 
     def _as_text(self, value: Any) -> str:
         """As the fit spells it. Text without a time zone is a time in UTC, as the levels are."""
         if self.data_type == BINARY and isinstance(value, bytes | bytearray):
             return value.hex().upper()
-        if self.data_type != TIMESTAMP:
-            return str(value)
-        time = datetime.fromisoformat(str(value))
-        time = time.astimezone(UTC) if time.tzinfo or not isinstance(value, str) else time
-        return f"{time:%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".")
-
-    def value_in(self, row: Mapping[str, Any]) -> Any:
-        """Its Python value in one row: None or NaN if that is missing."""
-        is_plain = self.expression[0] == expressions.COLUMN and self.kind != NUMBER
-        return row[self.expression[1]] if is_plain else expressions.evaluate(self.expression, row)
+        if self.data_type == "date" and isinstance(value, datetime):
+            return str(value.date())
+        if not (isinstance(value, datetime) or self.data_type.startswith(TIMESTAMP)):
+            return str(value).rstrip(" ") if self.data_type == CHAR else str(value)
+        moment = datetime.fromisoformat(str(value))
+        if self.data_type == TIMESTAMP and (moment.tzinfo or not isinstance(value, str)):
+            moment = moment.astimezone(UTC)
+        return f"{moment:%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".")
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
@@ -123,10 +157,8 @@ def is_like_an_id(levels: int, rows: int) -> bool:
 def parts_of(variables: Sequence[Variable]) -> list[list[Variable]]:
     """Each vector or array alone, and numbers that stand side by side together. There is always a
     part, if only an empty one, since the first carries the label."""
-    parts = []
-    for kind, run in itertools.groupby(
-        (v for v in variables if not v.is_category), lambda v: v.kind
-    ):
+    parts, numeric = [], (variable for variable in variables if not variable.is_category)
+    for kind, run in itertools.groupby(numeric, lambda variable: variable.kind):
         alike = list(run)
         parts += [alike] if kind == NUMBER else [[variable] for variable in alike]
     return parts or [[]]

@@ -1,4 +1,4 @@
-"""What a user should be told about a fit, in words. Records and saved models hold only codes."""
+"""What a user should be told about a fit, in words. Fits and saved models hold only codes."""
 
 import re
 
@@ -8,8 +8,6 @@ from ..model.encoding import Encoding
 from ..model.fitted import FittedModel
 from ..model.listing import listed
 from ..model.variables import FEW_LEVELS, TEXT, Variable, is_like_an_id
-from ..numerics.families.classes import Classes
-from ..numerics.families.exponential import Binomial, LeastSquares
 from ..numerics.fit import Fit, NoErrors, Status
 from ..numerics.inference.covariance import CLASSICAL, Covariance
 
@@ -29,12 +27,27 @@ def covariance_of(fit: Fit) -> Covariance:
     return fit.covariance
 
 
+def covariance_for_rows(fit: Fit, what: str) -> Covariance:
+    covariance = covariance_of(fit)
+    check_one_predictor(fit, what)
+    if fit.absorbed:
+        raise RuntimeError(
+            f"{what} need the errors of the absorbed effects, which are not computed. "
+            "Fit that column as a category, with C()."
+        )
+    return covariance
+
+
+def check_one_predictor(fit: Fit, what: str) -> None:
+    if len(fit.coefficients) > 1:
+        raise RuntimeError(
+            f"{what} need a single linear predictor, and a multinomial model has several."
+        )
+
+
 def why_no_errors(fit: Fit) -> str:
-    stages = {
-        LeastSquares: "NormalEquationRegression",
-        Classes: "DivideAndConquerLogisticRegression",
-    }
-    stage = stages.get(type(fit.family), "GeneralizedLinearRegression")
+    stage = "NormalEquationRegression" if fit.family.is_quadratic else "GeneralizedLinearRegression"
+    stage = "DivideAndConquerLogisticRegression" if fit.family.classes else stage
     return {
         NoErrors.PENALISED: "a penalty biases the estimates, so standard errors would mislead. "
         f"Use {stage} with regParam=0",
@@ -47,16 +60,16 @@ def why_no_errors(fit: Fit) -> str:
     }[fit.no_errors or NoErrors.DESCENT]
 
 
-def feature_names(record: FittedModel, estimates: np.ndarray) -> list[str]:
+def feature_names(fitted: FittedModel, estimates: np.ndarray) -> list[str]:
     """The features that some of a fit's `estimates` belong to."""
-    positions = np.unique(record.fit.positions[estimates])
-    names = record.encoding.names() if len(positions) else []
+    positions = np.unique(fitted.fit.positions[estimates])
+    names = fitted.encoding.names() if len(positions) else []
     return [names[at] for at in positions if at]
 
 
-def concerns(record: FittedModel, max_iter: int) -> list[str]:
-    of_levels = one_level(record), numbers_as_text(record.encoding)
-    of_the_fit = dependence(record), rounding(record), _ending(record, max_iter)
+def concerns(fitted: FittedModel, max_iter: int) -> list[str]:
+    of_levels = one_level(fitted), numbers_as_text(fitted.encoding)
+    of_the_fit = dependence(fitted), rounding(fitted), _ending(fitted, max_iter)
     return [*filter(None, of_levels + of_the_fit)]
 
 
@@ -89,17 +102,17 @@ def new_levels(old: Encoding, grown: Encoding, rows: int) -> list[str]:
     ]
 
 
-def one_level(record: FittedModel) -> str:
-    names = [v.name for v in record.encoding.variables if v.is_category and len(v.levels) == 1]
+def one_level(fitted: FittedModel) -> str:
+    names = [v.name for v in fitted.encoding.variables if v.is_category and len(v.levels) == 1]
     return f"Only one level of {listed(names)} is in the rows, so none is compared." * bool(names)
 
 
-def dependence(record: FittedModel) -> str:
-    fit = record.fit
+def dependence(fitted: FittedModel) -> str:
+    fit = fitted.fit
     if not len(fit.dropped):
         return ""
-    names = record.encoding.names()
-    within = f" within {record.encoding.absorbed.name!r}" if record.encoding.absorbed else ""
+    names = fitted.encoding.names()
+    within = f" within {fitted.encoding.absorbed.name!r}" if fitted.encoding.absorbed else ""
     message = (
         f"Dropped {listed([names[1 + at] for at in fit.dropped])}: constant{within}, or dependent "
         "on earlier features. Each has coefficient 0 and no standard error."
@@ -114,11 +127,11 @@ def dependence(record: FittedModel) -> str:
     return message
 
 
-def rounding(record: FittedModel) -> str:
-    fit = record.fit
+def rounding(fitted: FittedModel) -> str:
+    fit = fitted.fit
     if not len(fit.withheld):
         return ""
-    names = [record.encoding.names()[at] for at in np.unique(fit.positions[fit.withheld])]
+    names = [fitted.encoding.names()[at] for at in np.unique(fit.positions[fit.withheld])]
     clustered = fit.covariance and fit.covariance.clusters
     cause = (
         "their scores sum to zero in every cluster, as when a term picks out a single one"
@@ -132,9 +145,9 @@ def rounding(record: FittedModel) -> str:
     ).strip()
 
 
-def _ending(record: FittedModel, max_iter: int) -> str:
-    fit, names = record.fit, feature_names(record, record.fit.separated)
-    is_classifier = isinstance(fit.family, Classes)
+def _ending(fitted: FittedModel, max_iter: int) -> str:
+    fit, names = fitted.fit, feature_names(fitted, fitted.fit.separated)
+    is_classifier = bool(fit.family.classes)
     has_sandwich = fit.covariance is not None and fit.covariance.kind != CLASSICAL
     # At any scale, this is a normal prior of unit variance on each standardised slope.
     weak = (fit.dispersion if fit.dispersion > 0 else 1.0) / fit.weight
@@ -174,7 +187,7 @@ def _ending(record: FittedModel, max_iter: int) -> str:
 
 
 def _separation(fit: Fit) -> str:
-    if isinstance(fit.family, Classes):
+    if fit.family.classes:
         return "The classes are separated by"
-    edge = "all 0 or all 1" if isinstance(fit.family, Binomial) else "all zero"
+    edge = "all 0 or all 1" if fit.family.has_trials else "all zero"
     return f"The labels are {edge} in rows that are picked out by"

@@ -107,8 +107,8 @@ class LogisticMetrics(Metrics):
         return self._scored.tally()
 
     def _binary_histogram(self) -> Histogram:
-        if self._record.classes > 2:
-            raise RuntimeError(f"Curves need a model of two classes, not {self._record.classes}.")
+        if self._fitted.classes > 2:
+            raise RuntimeError(f"Curves need a model of two classes, not {self._fitted.classes}.")
         assert self._tally.histogram is not None
         return self._tally.histogram
 

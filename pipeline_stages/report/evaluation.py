@@ -57,11 +57,11 @@ class Evaluation:
 class Metrics:
     """A model's predictions on some rows. Each metric scans them when it is first asked for."""
 
-    def __init__(self, record: FittedModel, evaluation: Evaluation) -> None:
+    def __init__(self, fitted: FittedModel, evaluation: Evaluation) -> None:
         self.featuresCol, self.labelCol = evaluation.features, evaluation.label
         self.predictionCol, self.probabilityCol = evaluation.prediction, evaluation.probability
         self.weightCol, self._frequencies = evaluation.weight, evaluation.frequencies
-        self._record, self._fit, self._rows = record, record.fit, evaluation.rows
+        self._fitted, self._fit, self._rows = fitted, fitted.fit, evaluation.rows
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the figures that are known, and no DataFrame."""

@@ -7,16 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..model.fitted import FittedModel
 from ..numerics.families.census import Census
-from ..numerics.families.exponential import NegativeBinomial, Tweedie
 from ..numerics.fit import Fit, Settings
 from ..numerics.inference.influence import RESIDUALS
 from ..numerics.solvers.maximum_likelihood import with_null_model
 from ..numerics.solvers.problem import Problem
 from ..numerics.solvers.results import measured
 from . import advice
-from .evaluation import DataFrame, Evaluation
+from .evaluation import DataFrame
 from .residual_plots import ResidualPlots
 from .summary import FitSummary
 
@@ -93,17 +91,13 @@ class GeneralizedLinearSummary(FitSummary, GeneralizedLinearMetrics):
 
     solver = "irls"
 
-    def __init__(self, record: FittedModel, evaluation: Evaluation) -> None:
-        GeneralizedLinearMetrics.__init__(self, record, evaluation)
-        FitSummary.__init__(self, record)
-
     @property
     def numIterations(self) -> int:
         return max(self.totalIterations, 1)
 
     @property
     def theta(self) -> float:
-        if not isinstance(self._fit.family, NegativeBinomial):
+        if self._fit.family.theta is None:
             raise RuntimeError('Only family="negativebinomial" has a theta.')
         return self._fit.family.theta
 
@@ -121,19 +115,16 @@ class GeneralizedLinearSummary(FitSummary, GeneralizedLinearMetrics):
 
     def _heading(self, response: str) -> str:
         family = self._fit.family
-        name = family.name
-        if isinstance(family, Tweedie) and name == "tweedie":
-            name += f" of variance power {family.power:g}"
-        return f"Generalised linear model of {response} ({name}, {family.link.name} link)"
+        return f"Generalised linear model of {response} ({family.title}, {family.link.name} link)"
 
     def _figures(self) -> list[str]:
         family, spread = self._fit.family, f"Dispersion {self.dispersion:.6g}"
-        if isinstance(family, NegativeBinomial):
+        if family.theta:
             spread = f"Theta {family.theta:.6g}"
         return [
             f"Deviance {self.deviance:.2f} on {self.degreesOfFreedom:,} degrees of freedom, "
             f"null deviance {self.nullDeviance:.2f} on {self.residualDegreeOfFreedomNull:,}",
-            *[spread] * (family.has_dispersion or isinstance(family, NegativeBinomial)),
+            *[spread] * bool(family.has_dispersion or family.theta),
             *self._against_null(),
             *self._criteria(),
         ]

@@ -22,6 +22,7 @@ from ..numerics.inference.significance import (
 )
 from ..numerics.linalg.matrices import Array
 from .advice import covariance_of
+from .evaluation import Metrics
 
 # A contrast counts as touching a dependent set, or as having a variance, above this share of the
 # terms that cancel in it.
@@ -45,23 +46,19 @@ def table_of(
     return pd.DataFrame(columns, index)
 
 
-def ratio_name(record: FittedModel) -> str | None:
+def ratio_name(fitted: FittedModel) -> str | None:
     """What the exponential of a coefficient is, under the fit's link."""
-    return {"logit": "oddsRatio", "log": "rateRatio"}.get(record.fit.family.link.name)
+    return {"logit": "oddsRatio", "log": "rateRatio"}.get(fitted.fit.family.link.name)
 
 
 def with_ratios(table: pd.DataFrame, name: str | None) -> pd.DataFrame:
-    sources = (
-        {f"{name}": "estimate", f"{name}Low": "confLow", f"{name}High": "confHigh"} if name else {}
-    )
+    sources = {f"{name}": "estimate", f"{name}Low": "confLow", f"{name}High": "confHigh"}
     with np.errstate(over="ignore"):
-        return table.assign(**{own: np.exp(table[source]) for own, source in sources.items()})
+        ratios = {column: np.exp(table[source]) for column, source in sources.items()}
+    return table.assign(**ratios) if name else table
 
 
-class Hypotheses:
-    def __init__(self, record: FittedModel) -> None:
-        self._record, self._fit = record, record.fit
-
+class Hypotheses(Metrics):
     @property
     def coefficientTable(self) -> pd.DataFrame:
         """Estimates, standard errors, tests and 95% intervals. What cannot be known is NaN.
@@ -69,7 +66,7 @@ class Hypotheses:
         Several classes are each set against the lowest that occurs.
         """
         table = table_of(self._fit.estimates, self._fit.errors, self._fit.test_df, self._index)
-        return with_ratios(table[self._shown], ratio_name(self._record))
+        return with_ratios(table[self._shown], ratio_name(self._fitted))
 
     @property
     def covariance(self) -> pd.DataFrame:
@@ -119,7 +116,7 @@ class Hypotheses:
                 raise ValueError("The sandwich holds nothing but rounding for this contrast.")
         estimate = np.array([math.fsum(combination * fit.estimates)])
         row = table_of(estimate, np.array([error]), fit.test_df, pd.Index(["contrast"]), value)
-        return with_ratios(row, ratio_name(self._record)).iloc[0]
+        return with_ratios(row, ratio_name(self._fitted)).iloc[0]
 
     @property
     def termTests(self) -> pd.DataFrame:
@@ -128,7 +125,7 @@ class Hypotheses:
         So it does not depend on reference levels. It is NaN where there can be none.
         """
         covariance_of(self._fit)
-        parts, rows = self._record.encoding.parts(), []
+        parts, rows = self._fitted.encoding.parts(), []
         products = {name: part for name, part in parts.items() if len(part) > 1}
         for name, columns in self._groups.items():
             higher = [other for other, part in products.items() if part > parts[name]]
@@ -152,7 +149,7 @@ class Hypotheses:
                 "VIFs need one linear predictor and its information, which a multinomial model, or "
                 "a sandwich saved in format 1, does not have. Take them from a least squares fit."
             )
-        groups = [np.flatnonzero(np.isin(kept, own)) for own in self._groups.values()]
+        groups = [np.flatnonzero(np.isin(kept, columns)) for columns in self._groups.values()]
         factors = inflation_factors(roots.information[1 + kept], groups)
         return pd.Series(factors, pd.Index(self._groups, name="term"), name="vif")
 
@@ -170,11 +167,11 @@ class Hypotheses:
 
     @cached_property
     def _names(self) -> list[str]:
-        return self._record.encoding.names()
+        return self._fitted.encoding.names()
 
     @cached_property
     def _groups(self) -> dict[str, list[int]]:
-        return self._record.encoding.groups()
+        return self._fitted.encoding.groups()
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -210,7 +207,7 @@ class Hypotheses:
         return chosen
 
     def _matching(self, term: Any) -> Array:
-        names, encoding = self._index.get_level_values("term"), self._record.encoding
+        names, encoding = self._index.get_level_values("term"), self._fitted.encoding
         if isinstance(term, str):
             ways = [
                 self._of_columns(self._groups.get(encoding.spelt(term), [])),
@@ -231,11 +228,10 @@ class Hypotheses:
         ):
             raise TypeError('contrast takes a dict of term and weight, such as {"b": 1, "c": -1}.')
         combination, shown = np.zeros(len(self._index)), self._index[self._shown]
-        references = {"_".join(pair) for pair in self._record.encoding.references().items()}
+        references = {"_".join(pair) for pair in self._fitted.encoding.references().items()}
         for term, weight in weights.items():
-            if (term[-1] if isinstance(term, tuple) else term) in references and term not in set(
-                shown
-            ):
+            name = term[-1] if isinstance(term, tuple) else term
+            if name in references and term not in set(shown):
                 continue  # its coefficient is zero
             if term not in set(shown):
                 raise ValueError(
@@ -255,7 +251,7 @@ class Hypotheses:
             )
 
     def _check_estimable(self, combination: Array) -> None:
-        is_broken = inestimable(self._record, combination[None])[0]
+        is_broken = inestimable(self._fitted, combination[None])[0]
         if is_broken.any():
             names = [self._names[1 + at] for at in self._fit.dropped[is_broken]]
             raise ValueError(
@@ -271,10 +267,10 @@ class Hypotheses:
         return wald_test(self._fit.estimates[rows], root, self._fit.test_df, len(first))
 
 
-def inestimable(record: FittedModel, combinations: Array) -> Array:
+def inestimable(fitted: FittedModel, combinations: Array) -> Array:
     """(combinations, dropped): whether each depends on that feature's having been the one
     dropped."""
-    fit = record.fit
+    fit = fitted.fit
     rows = combinations.reshape(len(combinations), -1, fit.coefficients.shape[1])
     if fit.aliases is None:
         return np.asarray(rows[:, :, 1 + fit.dropped].any(axis=1))

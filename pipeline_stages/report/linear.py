@@ -5,11 +5,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from ..model.fitted import FittedModel
-from ..numerics.families.huber import Huber
 from ..numerics.inference.significance import WaldTest
 from ..numerics.linalg.moments import Moments
-from .evaluation import DataFrame, Evaluation
+from .evaluation import DataFrame
 from .residual_plots import ResidualPlots
 from .summary import FitSummary
 
@@ -91,10 +89,6 @@ class LinearMetrics(ResidualPlots):
 class LinearSummary(FitSummary, LinearMetrics):
     """What `LinearModel.summary` returns. Printing it gives a table like R's `summary(lm(...))`."""
 
-    def __init__(self, record: FittedModel, evaluation: Evaluation) -> None:
-        LinearMetrics.__init__(self, record, evaluation)
-        FitSummary.__init__(self, record)
-
     @property
     def residualStandardError(self) -> float:
         return math.sqrt(self._fit.dispersion)
@@ -119,22 +113,19 @@ class LinearSummary(FitSummary, LinearMetrics):
     @property
     def cvResults(self) -> pd.DataFrame:
         """A row for each grid point of `NormalEquationRegressionCV`."""
-        if "cvResults" not in self._record.tables:
+        if "cvResults" not in self._fitted.tables:
             raise RuntimeError("Only NormalEquationRegressionCV gives cvResults.")
-        return pd.DataFrame(self._record.tables["cvResults"])
+        return pd.DataFrame(self._fitted.tables["cvResults"])
 
     @property
     def _sums(self) -> tuple[float, float, float]:
         return self.deviance, self.nullDeviance, float(self._fit.weight)
 
     def _heading(self, response: str) -> str:
-        return (
-            f"{'Huber' if isinstance(self._fit.family, Huber) else 'Linear'} regression of "
-            f"{response}"
-        )
+        return f"{'Huber' if self._fit.family.scale else 'Linear'} regression of {response}"
 
     def _figures(self) -> list[str]:
-        lines, absorbed = [LinearMetrics.__repr__(self)], self._record.encoding.absorbed
+        lines, absorbed = [LinearMetrics.__repr__(self)], self._fitted.encoding.absorbed
         if self._fit.covariance:
             test = f"; {self.fTest}" if self.fTest.df else ""
             lines = [
@@ -147,7 +138,7 @@ class LinearSummary(FitSummary, LinearMetrics):
             levels = f"{len(absorbed.levels) - self.numDropped:,} levels of {absorbed.name}"
             levels += f", and dropped {self.numDropped:,} of a single row" * bool(self.numDropped)
             lines.append(f"Absorbed {levels}; within R-squared {self.withinR2:.4f}")
-        if "cvResults" in self._record.tables:
+        if "cvResults" in self._fitted.tables:
             best = self.cvResults.loc[self.cvResults["rmse"].idxmin()]
             lines.append(
                 f"Cross-validation chose regParam={best.regParam:.4g} and elasticNetParam="

@@ -5,21 +5,15 @@ import math
 import pandas as pd
 lazy from matplotlib.axes import Axes
 
-from ..model.fitted import FittedModel
 from ..numerics.linalg.matrices import Array
 from . import plots
 from .classifier_metrics import LogisticMetrics
-from .evaluation import Evaluation
 from .render import term_label
 from .summary import FitSummary
 
 
 class LogisticSummary(FitSummary, LogisticMetrics):
     """What `LogisticModel.summary` returns. It prints like R's `summary(glm(...))`."""
-
-    def __init__(self, record: FittedModel, evaluation: Evaluation) -> None:
-        LogisticMetrics.__init__(self, record, evaluation)
-        FitSummary.__init__(self, record)
 
     @property
     def logLikelihood(self) -> float:
@@ -41,7 +35,7 @@ class LogisticSummary(FitSummary, LogisticMetrics):
         """A row for each block: partition, rows, weight, status, and "coef <term>" if fitted."""
         fitted, estimates = self._block_estimates()
         names = [f"coef {term_label(term)}" for term in self._index[self._shown]]
-        table = pd.DataFrame(self._record.tables["blocks"]).rename_axis("block")
+        table = pd.DataFrame(self._fitted.tables["blocks"]).rename_axis("block")
         return table.join(pd.DataFrame(estimates, fitted, names))
 
     def plotBlocks(self, ax: Axes | None = None, top: int = 30) -> Axes:
@@ -52,9 +46,9 @@ class LogisticSummary(FitSummary, LogisticMetrics):
         return plots.blocks(estimates, self.coefficientTable, ax, top)
 
     def _block_estimates(self) -> tuple[Array, Array]:
-        if "blocks" not in self._record.tables:
+        if "blocks" not in self._fitted.tables:
             raise RuntimeError("Only DivideAndConquerLogisticRegression fits blocks.")
-        table = self._record.tables["blockEstimates"]
+        table = self._fitted.tables["blockEstimates"]
         estimates = table["estimates"].reshape(-1, len(self._shown))
         return table["block"].astype(int), estimates[:, self._shown]
 

@@ -23,11 +23,11 @@ class FitSummary(Hypotheses, ABC):
     @property
     def numPasses(self) -> int:
         """How many times the fit scanned all rows."""
-        return self._record.passes
+        return self._fitted.passes
 
     @property
     def numSkipped(self) -> int:
-        return self._record.skipped
+        return self._fitted.skipped
 
     @property
     def numInstances(self) -> int:
@@ -52,12 +52,12 @@ class FitSummary(Hypotheses, ABC):
     @property
     def separatedFeatures(self) -> list[str]:
         """Features whose maximum-likelihood coefficient is not finite."""
-        return advice.feature_names(self._record, self._fit.separated)
+        return advice.feature_names(self._fitted, self._fit.separated)
 
     @property
     def referenceLevels(self) -> dict[str, str]:
         """The level that each category's others are compared with."""
-        return self._record.encoding.references()
+        return self._fitted.encoding.references()
 
     @property
     def coefficientStandardErrors(self) -> list[float]:
@@ -134,11 +134,8 @@ class FitSummary(Hypotheses, ABC):
 
     def _intercept_last(self, name: str) -> list[float]:
         advice.covariance_of(self._fit)
-        values = (
-            self.coefficientTable[name]
-            .to_numpy()
-            .reshape(max(len(self._fit.coefficients) - 1, 1), -1)
-        )
+        predictors = max(len(self._fit.coefficients) - 1, 1)
+        values = self.coefficientTable[name].to_numpy().reshape(predictors, -1)
         return [float(value) for value in np.roll(values, -self._fit.intercept, axis=1).ravel()]
 
     def _criteria(self) -> list[str]:
@@ -146,7 +143,7 @@ class FitSummary(Hypotheses, ABC):
         return [] if math.isnan(self.aic) else [line]
 
     def _against_null(self) -> list[str]:
-        has_test = self._fit.covariance and self._record.encoding.width > len(self._fit.dropped)
+        has_test = self._fit.covariance and self._fitted.encoding.width > len(self._fit.dropped)
         return [f"Against the null model: {self.nullTest}"] if has_test else []
 
     def _title(self) -> str:
@@ -157,11 +154,11 @@ class FitSummary(Hypotheses, ABC):
         elif covariance and covariance.kind == "robust":
             errors = ", robust standard errors (HC1)"
         skipped = f" ({self.numSkipped:,} skipped)" if self.numSkipped else ""
-        heading = self._heading(self._record.encoding.response.name)
+        heading = self._heading(self._fitted.encoding.response.name)
         return f"{heading}, {self.numInstances:,} rows{skipped}{errors}"
 
     def _notes(self) -> list[str]:
-        fit, names, notes = self._fit, self._record.class_names, []
+        fit, names, notes = self._fit, self._fitted.class_names, []
         if names:
             classes = [f"{at} is {name!r}" for at, name in enumerate(names[: render.MAX_ROWS])]
             notes.append(f"Class {', '.join(classes)}.")
@@ -176,7 +173,7 @@ class FitSummary(Hypotheses, ABC):
                 "The two-way covariance was indefinite, and is repaired: "
                 "its negative variances are set to zero."
             )
-        notes += filter(None, [advice.dependence(self._record), advice.rounding(self._record)])
+        notes += filter(None, [advice.dependence(self._fitted), advice.rounding(self._fitted)])
         if self.separatedFeatures:
             notes.append(f"Separated, with no finite estimate: {listed(self.separatedFeatures)}.")
         state = "Converged" if self.converged else "Not converged"

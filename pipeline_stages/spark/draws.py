@@ -1,4 +1,4 @@
-"""Each row's draw in a split, and the looks at a frame that show whether its draws will do."""
+"""Each row's draw in a split, and the scans of a frame that show whether its draws will do."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 DRAWS = 2**52
-DEPTHS_AT_ONCE = 2  # that a look counts
+DEPTHS_AT_ONCE = 2  # that one scan counts
 SIGNS = 16  # random sums, from which the number of equal rows is estimated to about a third
 # A side's size is unfair past this many standard deviations. With an estimated deviation, a fresh
 # frame lies so far out less than once in a thousand times.
@@ -40,14 +40,14 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class Look:
+class SideCounts:
     draws: Draws
     rows: int
     in_train: list[int]  # at the draws' depth, and at the next ones
     copies: float  # about how many rows draw together with a typical one, itself included
 
     @staticmethod
-    def of(rows: DataFrame, draws: Draws) -> Look:
+    def of(rows: DataFrame, draws: Draws) -> SideCounts:
         """One scan. If each distinct row gets a random sign, the square of the signs' sum is on
         average the sum of the squared numbers of copies."""
         counts = [f"count_if({draws.deeper(at).is_train})" for at in range(DEPTHS_AT_ONCE)]
@@ -57,7 +57,7 @@ class Look:
         ]
         total, *sums = rows.selectExpr("count(*)", *counts, *signs).collect()[0]
         squares = sum((2 * (ones or 0) - total) ** 2 for ones in sums[DEPTHS_AT_ONCE:]) / SIGNS
-        return Look(draws, total, sums[:DEPTHS_AT_ONCE], max(squares / max(total, 1), 1))
+        return SideCounts(draws, total, sums[:DEPTHS_AT_ONCE], max(squares / max(total, 1), 1))
 
     def fair_draws(self, rows: DataFrame, by_key: bool) -> tuple[Draws, int]:
         """The first depth whose sides have the asked sizes, and its rows in the train side.
@@ -65,23 +65,23 @@ class Look:
         The depths of earlier splits do not. Keys draw again only if chance cannot explain their
         sides, so that a key keeps its side from table to table.
         """
-        look, share = self, self.draws.fraction
+        counts, share = self, self.draws.fraction
         leeway = UNFAIR * math.sqrt(share * (1 - share) * self.rows * self.copies) + self.copies
         due = min(share, 1 - share) * self.rows
         needs_both = due >= (KEYS_DUE * self.copies if by_key else 1)
-        while look.draws.depth < MOST_DEPTHS:
-            for at, count in enumerate(look.in_train):
+        while counts.draws.depth < MOST_DEPTHS:
+            for at, count in enumerate(counts.in_train):
                 is_fair = abs(count - share * self.rows) <= leeway
                 if is_fair and not (needs_both and count in (0, self.rows)):
-                    return look.draws.deeper(at), count
-            look = Look.of(rows, look.draws.deeper(DEPTHS_AT_ONCE))
+                    return counts.draws.deeper(at), count
+            counts = SideCounts.of(rows, counts.draws.deeper(DEPTHS_AT_ONCE))
         return self.draws, self.in_train[0]
 
 
 def changing_columns(df: DataFrame, hashes: list[Column], may_read_the_clock: bool) -> set[int]:
     """Which of the columns with these `hashes` differ between two reads."""
-    own = {at: f"h{at}" for at in range(len(hashes))}
-    frame = df.select([hashes[at].alias(name) for at, name in own.items()])
+    names = {at: f"h{at}" for at in range(len(hashes))}
+    frame = df.select([hashes[at].alias(name) for at, name in names.items()])
 
     def read(values: dict[int, str]) -> list[int]:
         """The second of the read, and a checksum of each of the values."""
@@ -99,9 +99,9 @@ def changing_columns(df: DataFrame, hashes: list[Column], may_read_the_clock: bo
         return not (columns and differing({0: ", ".join(columns.values())}))
 
     changing: set[int] = set()
-    if not is_steady(own):
-        changing = differing(own)
-        rest = {at: name for at, name in own.items() if at not in changing}
+    if not is_steady(names):
+        changing = differing(names)
+        rest = {at: name for at, name in names.items() if at not in changing}
         if not is_steady(rest):  # a column keeps its values, and deals them to other rows
             first = next(iter(rest.values()))
             changing |= differing({at: f"{first}, {name}" for at, name in rest.items()})

@@ -29,34 +29,9 @@ STEADY_STEP = re.compile(
 )
 CLOCK = re.compile(r"\b(current_(date|time)\w*|now|curdate|localtimestamp)\(")
 CALL = re.compile(r"(\w+|>)\(")
-STEADY_CALLS = frozenset(
-    [
-        "abs",
-        "array",
-        "atleastnnonnulls",
-        "cast",
-        "coalesce",
-        "concat",
-        "cos",
-        "exp",
-        "floor",
-        "isnan",
-        "isnotnull",
-        "isnull",
-        "ln",
-        "log",
-        "lower",
-        "nanvl",
-        "pmod",
-        "round",
-        "sin",
-        "some",
-        "sqrt",
-        "struct",
-        "trim",
-        "upper",
-        "xxhash64",
-    ]
+STEADY_CALL = re.compile(
+    "abs|array|atleastnnonnulls|cast|coalesce|concat|cos|exp|floor|isnan|isnotnull|isnull|ln|log|"
+    "lower|nanvl|pmod|round|sin|some|sqrt|struct|trim|upper|xxhash64"
 )
 CUT_SHORT = re.compile(r"\.\.\. \d+ more characters|Truncated plan")
 HIDES_EXPRESSIONS = re.compile(r"(?!Relation|LocalRelation|LogicalRDD).*\.\.\. \d+ more fields")
@@ -103,7 +78,7 @@ class LogicalPlan:
         """Whether every read is sure to give the same rows."""
         calls = {name.lower() for step in self.steps for name in CALL.findall(step)}
         is_plain = all(map(STEADY_STEP.match, self.steps))
-        return bool(self.steps) and is_plain and calls <= STEADY_CALLS
+        return bool(self.steps) and is_plain and all(map(STEADY_CALL.fullmatch, calls))
 
     @property
     def may_read_the_clock(self) -> bool:

@@ -12,8 +12,13 @@ from pyspark.ml.param import Param, Params, TypeConverters
 type Check[T] = Callable[[str, Any], T]  # (the param's name, a value) -> the value to store
 
 
-def param[T](name: str, check: Check[T], doc: str) -> Param[T]:
-    return Param(Params._dummy(), name, doc, lambda value: check(name, value))
+class CheckedParam[T](Param[T]):
+    def __init__(self, name: str, check: Check[T], doc: str, default: T | None = None) -> None:
+        super().__init__(Params._dummy(), name, doc, lambda value: check(name, value))
+        self.default = default
+
+
+param = CheckedParam
 
 
 def accessors[T, P: Params](of: Param[T]) -> tuple[Callable[[Any], T], Callable[[P, T], P]]:

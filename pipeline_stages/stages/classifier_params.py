@@ -18,9 +18,10 @@ class ClassifierParams(CommonParams, shared.HasProbabilityCol, shared.HasRawPred
         "family",
         one_of("auto", "binomial", "multinomial"),
         "'binomial', 'multinomial', or 'auto' for binomial if the labels are 0 and 1.",
+        "auto",
     )
     threshold = param(
-        "threshold", real(0, 1), "of two classes, 1 is predicted above this probability."
+        "threshold", real(0, 1), "of two classes, 1 is predicted above this probability.", 0.5
     )
     thresholds = param(
         "thresholds",
@@ -28,17 +29,16 @@ class ClassifierParams(CommonParams, shared.HasProbabilityCol, shared.HasRawPred
         "one for each class: the class with the largest probability / threshold is predicted.",
     )
     predictedLabelCol = param(
-        "predictedLabelCol", text, "an output, for a label of text: the class as the data spell it."
+        "predictedLabelCol",
+        text,
+        "an output, for a label of text: the class as the data spell it.",
+        "predictedLabel",
     )
 
     getPredictedLabelCol, setPredictedLabelCol = accessors(predictedLabelCol)
     getFamily, setFamily = accessors(family)
     setProbabilityCol = accessors(shared.HasProbabilityCol.probabilityCol)[1]
     setRawPredictionCol = accessors(shared.HasRawPredictionCol.rawPredictionCol)[1]
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(family="auto", threshold=0.5, predictedLabelCol="predictedLabel")
 
     def _roles(self) -> Roles:
         return replace(super()._roles(), takes_text_label=True)
@@ -75,12 +75,9 @@ class ClassifierParams(CommonParams, shared.HasProbabilityCol, shared.HasRawPred
             raise ValueError("threshold and thresholds disagree. Set only one of them.")
         return thresholds
 
-    def _thresholds_for(self, classes: int) -> list[float]:
-        if not self.isSet(self.thresholds) and self.getThreshold() == 0.5:
-            return [1.0] * classes
-        if len(self.getThresholds()) != classes:
-            raise ValueError(f"The model has {classes} classes. Set thresholds, one for each.")
-        return self.getThresholds()
+    def _values(self) -> dict[str, Any]:
+        self.getThresholds()  # which refuses those that disagree
+        return super()._values()
 
 
 class BoundParams(CommonParams):
@@ -108,12 +105,12 @@ class BoundParams(CommonParams):
             self.lowerBoundsOnIntercepts: lower[:, 0],
             self.upperBoundsOnIntercepts: upper[:, 0],
         }
-        given = {own: place for own, place in places.items() if self.isSet(own)}
-        for own, place in given.items():
-            values = self.getOrDefault(own).toArray()
+        given = {bound: place for bound, place in places.items() if self.isSet(bound)}
+        for bound, place in given.items():
+            values = self.getOrDefault(bound).toArray()
             if values.shape != place.shape:
                 raise ValueError(
-                    f"{own.name} must have the shape {place.shape}, not {values.shape}."
+                    f"{bound.name} must have the shape {place.shape}, not {values.shape}."
                 )
             place[:] = values
         if (lower > upper).any():

@@ -9,10 +9,12 @@ import numpy as np
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
+from ..model.families import family_for
 from ..model.fitted import FittedModel
 from ..numerics.families.family import Family
 from ..numerics.fit import Fit, Settings
 from ..numerics.inference.covariance import CLASSICAL
+from ..numerics.linalg.moments import MAX_FEATURES
 from ..spark.groups.solver import GroupSolver
 from ..spark.passes.training_data import TrainingData, opened
 from ..spark.read import faults
@@ -25,16 +27,6 @@ from .params import IntervalParams, StorageParams
 from .persistence import Persistent
 
 
-def way_out(settings: Settings, use_descent: str) -> str:
-    """Of too many features.
-
-    Gradient descent is none for a user who has asked for standard errors.
-    """
-    return (
-        use_descent if settings.covariance == CLASSICAL else "Standard errors need fewer features."
-    )
-
-
 class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalParams, Persistent):
     _absorbs = False
     _model_class: type[M] | None = None  # if a GroupedEstimator can wrap this stage
@@ -43,12 +35,21 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
         super().__init__()
         self._set(**params)
 
-    def _group_solver(self) -> GroupSolver:
-        raise NotImplementedError
+    def _family(self) -> Family:
+        return family_for(self._values())
 
-    def _unused(self) -> dict[str, str]:
-        """The params that the fit would ignore as the others stand, and what each of them needs."""
-        return {}
+    def _group_solver(self) -> GroupSolver:
+        self._refuse_unused(self._unused_in_groups())
+        return GroupSolver(self._family(), self._settings(), self._values().get("family", ""))
+
+    def _limits(self, use_descent: str, block_bytes: int = Limits.block_bytes) -> Limits:
+        """Of a fit by a Hessian. Descent is no way out for a user who has asked for errors."""
+        if self._settings().covariance != CLASSICAL:
+            return Limits(MAX_FEATURES, "Standard errors need fewer features.", block_bytes)
+        unlimited = Limits(block_bytes=block_bytes)
+        return (
+            unlimited if self._descent_steps() else Limits(MAX_FEATURES, use_descent, block_bytes)
+        )
 
     def _unused_in_groups(self) -> dict[str, str]:
         return {}
@@ -84,13 +85,10 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
         source = self._source(dataset)
         if source.categories:  # whose rows are short, beside the matrix that they add to
             limits = replace(limits, block_bytes=max(limits.block_bytes, MAX_BLOCK_BYTES // 4))
-        layout, storage = (
-            source.layout(limits, family, folds),
-            self.getIntermediateStorageLevel(),
-        )
+        layout, storage = source.layout(limits, family, folds), self.getIntermediateStorageLevel()
         with opened(type(self).__name__, source, layout, storage, self._arranged(source)) as data:
             if source.categories or source.encoding.is_formula:
-                if source.needs_a_look:
+                if source.needs_a_first_pass:
                     data.find_levels()
                 data.encode(source.fitted(data.passes.audit, data.levels))
                 faults.check_ids(data.encoding, data.passes.audit.used, source)
@@ -103,12 +101,12 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
         """A formula has a say in the intercept."""
         return replace(self._settings(), intercept=data.intercept)
 
-    def _model(self, kind: type[M], fit: Fit, data: TrainingData, **record: Any) -> M:
-        """`record` holds further fields of the model's `FittedModel`."""
+    def _model(self, kind: type[M], fit: Fit, data: TrainingData, **fields: Any) -> M:
+        """`fields` are further ones of the model's `FittedModel`."""
         if not np.isfinite(fit.coefficients).all():
             raise ValueError("The coefficients overflow. Rescale the features or the label.")
-        own = FittedModel(fit, data.encoding, data.passes.count, data.passes.audit.skipped)
-        model = kind(replace(own, **record))
+        encoding, passes = replace(data.encoding, curves=()), data.passes  # which have learnt
+        model = kind(FittedModel(fit, encoding, passes.count, passes.audit.skipped, **fields))
         self._copyValues(model._resetUid(self.uid))
         model._fitted_on(data.source.df)
         model._warn()

@@ -2,7 +2,6 @@
 
 import warnings
 
-from ..model import expressions
 from ..model.encoding import Encoding
 from ..model.variables import NUMBERED, Variable
 from ..spark.read.columns import Schema
@@ -19,7 +18,7 @@ def label_output(stage: CommonParams, schema: Schema, encoding: Encoding) -> dic
         return {} if is_taken_by_chance else {"labelCol": name}
     codes = tuple(str(code) for code in range(len(response.levels)))
     is_recoded = response.kind == NUMBERED and response.levels != codes
-    if is_recoded or response.expression[0] != expressions.COLUMN:
+    if is_recoded or not response.expression.is_column:
         raise ValueError(
             f"Evaluators read column {name!r}, which the formula's response recodes. "
             'Set labelCol="response", on the evaluators too.'
@@ -39,4 +38,4 @@ def warn_of_another_label(stage: CommonParams, schema: Schema, encoding: Encodin
 
 
 def _is_read(name: str, schema: Schema, response: Variable) -> bool:
-    return any(schema.is_same(name, read) for read in expressions.columns(response.expression))
+    return any(schema.is_same(name, read) for read in response.expression.columns)

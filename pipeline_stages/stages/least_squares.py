@@ -32,36 +32,31 @@ def full_sums(data: TrainingData) -> Moments | None:
     Any choice of reference levels is a part of them, so new rows may bring new levels.
     """
     if not data.source.encoding.has_categories:
-        return data.reduce(Moments.of, Moments.merge)
+        return data.reduce(lambda b: Moments.of(b, b.width > MAX_FEATURES), Moments.merge)
     full = data.encoding.in_full()
     return data.encoded(full).reduce(Moments.of, Moments.merge) if full.width <= MOST_SUMS else None
 
 
-def own_sums(sums: Moments, encoding: Encoding) -> Moments:
+def sums_of(encoding: Encoding, sums: Moments) -> Moments:
     """The part of `full_sums` that has the encoding's columns."""
-    return (
-        sums.rearranged(encoding.columns_among(encoding.in_full()))
-        if encoding.has_categories
-        else sums
-    )
+    if not encoding.has_categories:
+        return sums
+    return sums.rearranged(encoding.columns_among(encoding.in_full()))
 
 
 def updated(
-    record: FittedModel,
+    fitted: FittedModel,
     df: DataFrame,
     encoding: Encoding,
     roles: Roles,
     settings: Settings,
     storage: str,
 ) -> FittedModel:
-    """The record of a fit of the old rows and `df`.
-
-    `encoding` is the old one, in `df`'s columns.
-    """
-    old = _sums_to_add_to(record)
+    """The model of the old rows and `df`. `encoding` is the old one, in `df`'s columns."""
+    old = _sums_to_add_to(fitted)
     check_batch(df)
     if df.isEmpty():
-        return record
+        return fitted
     schema = Schema(df)
     schema.check_as_fitted(encoding.response, "labelCol")
     source = Source(df, schema, roles, encoding).checked()
@@ -80,39 +75,37 @@ def updated(
         new = data.reduce(Moments.of, Moments.merge)
     if encoding.has_categories:
         old = old.rearranged(grown.in_full().columns_among(encoding.in_full()))
-        lists = zip(record.encoding.variables, grown.variables, strict=True)
+        lists = zip(fitted.encoding.variables, grown.variables, strict=True)
         grown = replace(grown, variables=tuple(was if was.is_list else now for was, now in lists))
     else:
-        grown = record.encoding
-    sums, were_dropped = (
-        old.merge(new),
-        {record.encoding.names()[1 + at] for at in record.fit.dropped},
+        grown = fitted.encoding
+    sums, were_dropped = old.merge(new), np.take(fitted.encoding.names()[1:], fitted.fit.dropped)
+    suspects, settings = (
+        np.isin(grown.names()[1:], were_dropped),
+        replace(settings, intercept=grown.intercept),
     )
-    suspects = np.array([name in were_dropped for name in grown.names()[1:]], bool)
-    fit = fit_from_sums(
-        own_sums(sums, grown), replace(settings, intercept=grown.intercept), suspects
-    )
+    fit = fit_from_sums(sums_of(grown, sums), settings, suspects)
     if fit is None:
         raise ValueError(
             "The features are so nearly dependent, or the fit so nearly exact, that sums alone "
             f"would lose digits: the old rows are needed. {REFIT}"
         )
-    skipped = record.skipped + data.passes.audit.skipped
+    skipped = fitted.skipped + data.passes.audit.skipped
     return FittedModel(fit, grown, data.passes.count, skipped, sums=sums)
 
 
-def _sums_to_add_to(record: FittedModel) -> Moments:
-    covariance, sums = record.fit.covariance, record.loaded_sums()
+def _sums_to_add_to(fitted: FittedModel) -> Moments:
+    covariance, sums = fitted.fit.covariance, fitted.loaded_sums()
     if covariance and covariance.kind != CLASSICAL:
         raise ValueError(
             f"A {covariance.kind} covariance needs the old rows' residuals at the new "
             f"estimate. {REFIT}"
         )
-    if record.fit.absorbed:
+    if fitted.fit.absorbed:
         raise ValueError(
             f"Absorbed effects are not kept as sums that rows can be added to. {REFIT}"
         )
-    if sums is None:
+    if sums is None or sums.is_diagonal:
         raise ValueError(
             "This model has no sums to add rows to. NormalEquationRegression keeps them, but not "
             f"for a group, in format 1 or past {MOST_SUMS:,} columns. {REFIT}"

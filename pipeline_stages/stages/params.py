@@ -12,12 +12,13 @@ from ..numerics.rows import CLUSTERS
 from ..numerics.solvers.descent import Optimiser
 from .checks import accessors, levels, list_of, one_of, param, real, text, whole
 
+DESCENT_STEPS = 1000
 # MLlib's params that some stages do not have, and what to do about each.
 ABSENT = {
     "solver": "Remove it: the class chooses the solver",
     "aggregationDepth": "Remove it: results are merged in as many levels as they need",
     "maxBlockSizeInMB": "Remove it: blocks are sized by the data",
-    "loss": "GradientDescentRegression has Huber's loss",
+    "loss": "LinearRegression and GradientDescentRegression have Huber's loss",
     "regParam": "Set regParams, a list of the penalties to try",
 }
 
@@ -43,6 +44,7 @@ class CommonParams(
         "weightType",
         one_of("precision", "frequency"),
         "'precision' (a row is one observation) or 'frequency' (a row stands for so many).",
+        "precision",
     )
     referenceLevels = param(
         "referenceLevels", levels, "by column, the level that the others are compared with."
@@ -51,15 +53,17 @@ class CommonParams(
         "unseenLevels",
         one_of("error", "average"),
         "how to score a level that the fit did not see: 'error', or the factor's 'average'.",
+        "error",
     )
     handleInvalid = param(
         "handleInvalid",
         one_of("error", "skip", "keep"),
         "what to do with a row that has a null, NaN or infinity: 'error', 'skip', or 'keep', "
         "which skips it in fit and gives it null outputs in transform.",
+        "error",
     )
-    maxIter = param("maxIter", whole(0), "the most iterations to run (>= 0).")
-    tol = param("tol", real(0), "how near the optimum to stop, in standard errors (>= 0).")
+    maxIter = param("maxIter", whole(0), "the most iterations to run (>= 0).", 100)
+    tol = param("tol", real(0), "how near the optimum to stop, in standard errors (>= 0).", 1e-3)
 
     getFormula, setFormula = accessors(formula)
     getFeaturesCols, setFeaturesCols = accessors(featuresCols)
@@ -79,13 +83,8 @@ class CommonParams(
 
     def __init__(self) -> None:
         super().__init__()
-        self._setDefault(
-            weightType="precision",
-            unseenLevels="error",
-            handleInvalid="error",
-            maxIter=100,
-            tol=1e-3,
-        )
+        defaults = {p.name: getattr(p, "default", None) for p in self.params}
+        self._setDefault(**{name: value for name, value in defaults.items() if value is not None})
 
     def setParams(self, **params: Any) -> Self:
         """Sets several params by name. None puts one back to its default."""
@@ -102,19 +101,18 @@ class CommonParams(
                 super()._set(**{name: value})
         return self
 
-    def _optional(self, own: Param[Any]) -> Any:
+    def _optional(self, wanted: Param[Any]) -> Any:
         """A param's value, or None if it has none."""
-        return self.getOrDefault(own) if self.isDefined(own) else None
+        return self.getOrDefault(wanted) if self.isDefined(wanted) else None
 
     def _values(self) -> dict[str, Any]:
         """The params that have a value, by name."""
-        return {
-            param.name: value for param, value in (self._defaultParamMap | self._paramMap).items()
-        }
+        values = self._defaultParamMap | self._paramMap
+        return {param.name: value for param, value in values.items()}
 
     def _features(self) -> tuple[tuple[str, ...], str]:
         """The feature columns, and the param that names them."""
-        given = [own.name for own in (self.formula, self.featuresCols) if self._optional(own)]
+        given = [p.name for p in (self.formula, self.featuresCols) if self._optional(p)]
         given += ["featuresCol"] * (self.getFeaturesCol() != "features")
         if len(given) > 1:
             raise ValueError(f"Both {given[0]} and {given[1]} are set. Set only one of them.")
@@ -132,6 +130,7 @@ class CommonParams(
             intercept=self.getFitIntercept(),
             references=self._optional(self.referenceLevels) or {},
             skip=self.getHandleInvalid() != "error",
+            frequencies=self.getWeightType() == "frequency",
         )
 
     def _settings(self) -> Settings:
@@ -147,23 +146,27 @@ class CommonParams(
         """The columns that `transform` adds, by param."""
         return self._named(self.predictionCol)
 
+    def _unused(self) -> dict[str, str]:
+        """The params that a fit would ignore as the others stand, and what each of them needs."""
+        return {}
+
+    def _descent_steps(self) -> int:
+        """How many a fit may take where it is too wide for a Hessian. With none it is refused."""
+        return 0
+
     def _named(self, *outputs: Param[str]) -> dict[str, str]:
         """An empty name turns an output off."""
-        return {own.name: name for own in outputs if (name := self._optional(own))}
+        return {output.name: name for output in outputs if (name := self._optional(output))}
 
 
 class PenaltyParams(CommonParams):
-    regParam = param("regParam", real(0), "the strength of the penalty (>= 0).")
+    regParam = param("regParam", real(0), "the strength of the penalty (>= 0).", 0.0)
     elasticNetParam = param(
-        "elasticNetParam", real(0, 1), "the penalty's mix, from 0 (ridge) to 1 (lasso)."
+        "elasticNetParam", real(0, 1), "the penalty's mix, from 0 (ridge) to 1 (lasso).", 0.0
     )
 
     getRegParam, setRegParam = accessors(regParam)
     getElasticNetParam, setElasticNetParam = accessors(elasticNetParam)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(regParam=0.0, elasticNetParam=0.0)
 
     def _roles(self) -> Roles:
         return replace(super()._roles(), keeps_every_level=self.getRegParam() > 0)
@@ -178,6 +181,7 @@ class CovarianceParams(PenaltyParams):
         "covarianceType",
         one_of(CLASSICAL, ROBUST),
         "the standard errors: 'classical', or 'robust' to unequal variances (HC1).",
+        CLASSICAL,
     )
     clusterCol = param("clusterCol", text, "the column by which standard errors are clustered.")
     clusterCols = param("clusterCols", list_of(text), "two columns, to cluster by both.")
@@ -185,10 +189,6 @@ class CovarianceParams(PenaltyParams):
     getCovarianceType, setCovarianceType = accessors(covarianceType)
     getClusterCol, setClusterCol = accessors(clusterCol)
     getClusterCols, setClusterCols = accessors(clusterCols)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(covarianceType=CLASSICAL)
 
     def _clusters(self) -> tuple[str, ...]:
         one, several = self._optional(self.clusterCol), self._optional(self.clusterCols) or []
@@ -215,22 +215,21 @@ class CovarianceParams(PenaltyParams):
 class IntervalParams(CommonParams):
     lowerCol = param("lowerCol", text, "an output: the lower end of each row's interval.")
     upperCol = param("upperCol", text, "an output: the upper end of each row's interval.")
-    intervalLevel = param("intervalLevel", real(0, 1), "the share that an interval should cover.")
+    intervalLevel = param(
+        "intervalLevel", real(0, 1), "the share that an interval should cover.", 0.95
+    )
     intervalType = param(
         "intervalType",
         one_of("prediction", "confidence"),
         "'prediction' (of a new label; for least squares, and its default) or 'confidence' "
         "(of the mean).",
+        "confidence",
     )
 
     getLowerCol, setLowerCol = accessors(lowerCol)
     getUpperCol, setUpperCol = accessors(upperCol)
     getIntervalLevel, setIntervalLevel = accessors(intervalLevel)
     getIntervalType, setIntervalType = accessors(intervalType)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(intervalLevel=0.95, intervalType="confidence")
 
     def _outputs(self) -> dict[str, str]:
         return super()._outputs() | self._named(self.lowerCol, self.upperCol)
@@ -243,13 +242,9 @@ class PredictionIntervalParams(IntervalParams):
 
 
 class SeedParams(CommonParams):
-    seed = param("seed", whole(), "the seed of the random draws.")
+    seed = param("seed", whole(), "the seed of the random draws.", 0)
 
     getSeed, setSeed = accessors(seed)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(seed=0)
 
 
 class StorageParams(CommonParams):
@@ -258,13 +253,10 @@ class StorageParams(CommonParams):
         one_of("MEMORY_AND_DISK", "MEMORY_ONLY", "DISK_ONLY", "NONE"),
         "where a fit of several passes keeps its copy of the rows: 'MEMORY_AND_DISK', "
         "'MEMORY_ONLY', 'DISK_ONLY', or 'NONE' to read the input in every pass.",
+        "MEMORY_AND_DISK",
     )
 
     getIntermediateStorageLevel, setIntermediateStorageLevel = accessors(intermediateStorageLevel)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(intermediateStorageLevel="MEMORY_AND_DISK")
 
 
 class DescentParams(SeedParams, PenaltyParams):
@@ -272,6 +264,7 @@ class DescentParams(SeedParams, PenaltyParams):
         "optimizer",
         one_of("auto", "plain", "sgd"),
         "'auto' (quasi-Newton), 'plain' (the textbook update) or 'sgd' (mini-batches).",
+        "auto",
     )
     stepSize = param(
         "stepSize",
@@ -284,9 +277,50 @@ class DescentParams(SeedParams, PenaltyParams):
 
     def __init__(self) -> None:
         super().__init__()
-        self._setDefault(optimizer="auto", maxIter=1000)
+        self._setDefault(maxIter=DESCENT_STEPS)
 
     def _optimiser(self) -> Optimiser:
         if self.isSet(self.stepSize) and self.getOptimizer() == "auto":
             raise ValueError('optimizer="auto" takes no stepSize. Set optimizer="plain" or "sgd".')
         return Optimiser(self.getOptimizer(), self._optional(self.stepSize), self.getSeed())
+
+
+class LossParams(CommonParams):
+    loss = param(
+        "loss",
+        one_of("squaredError", "huber"),
+        "'squaredError', or 'huber' to resist outliers.",
+        "squaredError",
+    )
+    epsilon = param(
+        "epsilon", real(1, above=True), "the scales past which 'huber' is straight.", 1.35
+    )
+
+    getLoss, setLoss = accessors(loss)
+    getEpsilon, setEpsilon = accessors(epsilon)
+
+    def _unused(self) -> dict[str, str]:
+        return {} if self.getLoss() == "huber" else {"epsilon": 'loss="huber"'}
+
+
+class MLlibParams(CommonParams, shared.HasAggregationDepth, shared.HasMaxBlockSizeInMB):
+    """Of the stages under MLlib's names, which fit any width.
+
+    These two tune MLlib's own passes. Ours are sized to the data, so they have no effect.
+    """
+
+    setAggregationDepth = accessors(shared.HasAggregationDepth.aggregationDepth)[1]
+    setMaxBlockSizeInMB = accessors(shared.HasMaxBlockSizeInMB.maxBlockSizeInMB)[1]
+
+    def _descent_steps(self) -> int:
+        return self.getMaxIter() if self.isSet(self.maxIter) else DESCENT_STEPS
+
+
+class LinearSolverParams(MLlibParams, LossParams):
+    solver = param(
+        "solver",
+        one_of("auto", "normal", "l-bfgs"),
+        "MLlib's, which all reach the same optimum. Here the width and the loss choose.",
+        "auto",
+    )
+    getSolver, setSolver = accessors(solver)

@@ -9,9 +9,10 @@ from typing import Any, Self
 from pyspark.ml.param import Params
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 
+from ..model.saved.folder import Saved
 from ..model.saved.schema import Contents
 from ..spark.saving import files
-from ..spark.saving.files import Saved
+from ..spark.saving.tables import SparkFolder
 
 
 class Persistent(Params, MLWritable, MLReadable[Any]):
@@ -29,12 +30,9 @@ class Persistent(Params, MLWritable, MLReadable[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a deep copy holds what a saved stage does, and so no DataFrame."""
         saved = self._saved()
-        matrices: Any = saved.contents.matrices and functools.partial(
-            dict, saved.contents.matrices()
-        )
-        return type(self)._restored, (
-            Saved(saved.metadata, replace(saved.contents, matrices=matrices)),
-        )
+        read: Any = saved.contents.matrices
+        contents = replace(saved.contents, matrices=read and functools.partial(dict, read()))
+        return type(self)._restored, (Saved(saved.metadata, contents),)
 
     def __copy__(self) -> Self:
         """The shallow copy that `Params.copy` starts from."""
@@ -48,15 +46,17 @@ class Persistent(Params, MLWritable, MLReadable[Any]):
     def _metadata(self) -> dict[str, Any]:
         maps = {"paramMap": self._paramMap, "defaultParamMap": self._defaultParamMap}
         params = {
-            key: {p.name: _plain(value) for p, value in own.items()} for key, own in maps.items()
+            key: {p.name: _plain(value) for p, value in values.items()}
+            for key, values in maps.items()
         }
         return {"class": class_name(type(self)), "uid": self.uid, **params}
 
     @classmethod
     def _restored(cls, saved: Saved) -> Self:
-        metadata = copy.deepcopy(
-            {key: saved.metadata[key] for key in ("uid", "paramMap", "defaultParamMap")}
-        )
+        metadata = {
+            key: copy.deepcopy(saved.metadata[key])
+            for key in ("uid", "paramMap", "defaultParamMap")
+        }
         stage = cls._from_contents(saved.contents)._resetUid(metadata["uid"])
         return stage._setDefault(**metadata["defaultParamMap"])._set(**metadata["paramMap"])
 
@@ -77,12 +77,8 @@ class Writer(MLWriter):
     def save(self, path: str) -> None:
         saved = self.stage._saved()
         stamps = {"timestamp": round(time.time() * 1000), "sparkVersion": self.sparkSession.version}
-        files.write(
-            self.sparkSession,
-            str(path),
-            Saved(saved.metadata | stamps, saved.contents),
-            self.shouldOverwrite,
-        )
+        stamped = Saved(saved.metadata | stamps, saved.contents)
+        files.write(self.sparkSession, str(path), stamped, self.shouldOverwrite)
 
 
 class Reader[S: Persistent](MLReader[S]):
@@ -91,7 +87,7 @@ class Reader[S: Persistent](MLReader[S]):
         self.kind = kind
 
     def load(self, path: str) -> S:
-        saved = files.read(self.sparkSession, str(path))
+        saved = SparkFolder(str(path), self.sparkSession).read()
         if saved.metadata["class"] != class_name(self.kind):
             raise ValueError(
                 f"{path} holds a {saved.metadata['class']}, not a {self.kind.__name__}. "

@@ -29,9 +29,8 @@ def with_sound_references[R](
     if not (len(fit.separated) and encoding.has_categories) or fit.no_errors == NoErrors.BOUNDED:
         return data, fit, rest
 
-    pairs = (pair for t in encoding.terms for pair in zip(t.variables, t.contrasts, strict=True))
     gaps = _missing_outcomes(data, fit.family)
-    for at in sorted({at for at, has_reference in pairs if has_reference}):
+    for at in sorted({*term.with_reference for term in encoding.terms}):
         if best := int(np.argmin(gaps[at])):
             variable = encoding.variables[at]
             references[variable.name], names = variable.levels[best], variable.level_names
@@ -51,9 +50,9 @@ def _missing_outcomes(data: TrainingData, family: Family) -> dict[int, Array]:
     """By category, how many outcomes each level and its cells lack. It takes a pass."""
     encoding, gaps = data.encoding, dict[int, Array]()
     shapes = {
-        categories: tuple(len(encoding.variables[at].levels) for at in categories)
-        for categories in map(encoding.categories_of, encoding.terms)
-        if categories
+        term.categories: tuple(len(encoding.variables[at].levels) for at in term.categories)
+        for term in encoding.terms
+        if term.categories
     }
     of = functools.partial(_outcome_counts, encode=data.encoder, family=family, shapes=shapes)
     for categories, counts in zip(shapes, data.passes.run(of, add), strict=True):

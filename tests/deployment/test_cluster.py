@@ -22,6 +22,7 @@ import logging, os, shutil, signal
 import numpy as np
 from pyspark.sql import SparkSession, functions as F
 import pipeline_stages as ps
+import pipeline_stages.grouped  # and so the modules whose constants are set below
 
 builder = SparkSession.builder.master("local-cluster[2,1,1024]")
 spark = builder.config("spark.executorEnv.PYTHONSAFEPATH", "1").getOrCreate()
@@ -132,6 +133,7 @@ ENCRYPTED = """
 import pathlib, struct, sys
 from pyspark.sql import SparkSession
 import pipeline_stages as ps
+import pipeline_stages.grouped  # and so the modules whose constants are set below
 
 builder = SparkSession.builder.master("local[2]").config("spark.local.dir", "scratch")
 spark = builder.config("spark.io.encryption.enabled", sys.argv[1]).getOrCreate()

@@ -43,5 +43,5 @@ def test_sql_with_ansi_off(run):
 def test_the_package_imports_under_the_connect_client_alone(run, environment):
     others = "scipy", "threadpoolctl", "tqdm"
     python = environment("client", "pyspark-client", *others)
-    script = "import importlib.util as u, pipeline_stages; print(u.find_spec('py4j'))"
+    script = "from pipeline_stages import *; import importlib.util as u; print(u.find_spec('py4j'))"
     assert run(python, "-c", script, PYTHONPATH=str(ROOT)) == "None\n"

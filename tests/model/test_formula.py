@@ -10,17 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from pipeline_stages.model import expressions, formula
 from pipeline_stages.model.columns import ColumnMaker
-from pipeline_stages.model.encoding import Encoding, Term
-from pipeline_stages.model.variables import NUMBER, TEXT, Variable
+from pipeline_stages.model.encoding import Encoding
+from pipeline_stages.model.formula import arithmetic, parser
+from pipeline_stages.model.sql.dialect import Sql
+from pipeline_stages.model.sql.prediction import DIALECTS
+from pipeline_stages.model.sql.writer import Writer
+from pipeline_stages.model.tables import Table
+from pipeline_stages.model.terms import Product
+from pipeline_stages.model.variables import NUMBER, TEXT, Column, Variable
 from pipeline_stages.numerics.linalg.matrices import dense
 
 COLUMNS = ["y", "x", "z", "a", "b"]
 
 
 def parsed(text):
-    return formula.parse(text, str, COLUMNS)
+    return parser.parse(text, str, COLUMNS)
 
 
 def encoded(text, rows):
@@ -30,16 +35,17 @@ def encoded(text, rows):
     ]
     declared = Encoding(
         tuple(variables),
-        tuple(map(Term, own.terms)),
-        Variable("y", ("column", "y"), NUMBER),
+        tuple(map(Product, own.terms)),
+        Variable.of_column("y"),
         own.intercept,
     )
-    levels = [rows[v.name].value_counts().to_dict() for v in variables if v.is_category]
-    encoding = declared.with_levels(levels, {}, False)
-    records = rows.to_dict("records")
-    numbers = np.array(
-        [[v.value_in(row) for v in variables if not v.is_category] for row in records]
-    )
+    found = {
+        at: variable.with_levels(rows[variable.name].value_counts().to_dict())
+        for at, variable in declared.categories().items()
+    }
+    encoding, table = declared.with_contrasts(False, {}).with_categories(found), Table.of(rows, {})
+    numbers = [v.expression.evaluate(table) for v in variables if not v.is_category]
+    numbers = np.reshape(numbers, (-1, len(rows))).T
     codes = {at: rows[v.name].map(v.code).to_numpy() for at, v in encoding.categories().items()}
     return encoding, dense(ColumnMaker.of(encoding)(numbers, codes))
 
@@ -98,13 +104,12 @@ def test_what_cannot_be_fitted_is_refused_quickly_with_the_way_out(side, message
 
 
 @pytest.mark.parametrize("layer", ["sqrt({})", "log({})", "(1 / {})", "({} > 1)", "log1p({})"])
-@pytest.mark.parametrize("is_guarded", [False, True])
-def test_an_expressions_sql_holds_its_column_once_however_deep(layer, is_guarded):
-    writer, text = expressions.SqlWriter(), "x"
-    writer.name, writer.is_guarded = lambda name: f"`{name}`", is_guarded
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_an_expressions_sql_holds_its_column_once_however_deep(layer, dialect):
+    writer, text = Writer(DIALECTS[dialect], lambda name: (Sql(f"`{name}`"), Column())), "x"
     for _ in range(30):
         text = layer.format(text)
-    assert writer.value(expressions.parse(text)[1]).count("`x`") == 1
+    assert writer.value(arithmetic.parse(text).expression).count("`x`") == 1
 
 
 @given(
@@ -135,8 +140,8 @@ def test_a_formula_spans_its_hand_made_columns(seed, terms):
     ],
 )
 def test_expressions_have_rs_precedence_and_their_derivative(text, value, slope):
-    tree, row = expressions.parse(text)[1], {"x": 3, "z.1": 2}
-    found = [expressions.evaluate(own, row) for own in (tree, expressions.derivative(tree, "x"))]
+    tree, row = arithmetic.parse(text).expression, Table.of({"x": 3, "z.1": 2}, {})
+    found = [*one.evaluate(row) for one in (tree, tree.derivative("x"))]
     assert_allclose(found, [value, slope])
 
 

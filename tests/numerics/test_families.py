@@ -190,8 +190,8 @@ def scores_of(family, their, eta, y):
     return (y - mean) * their.link.inverse_deriv(eta) / variance
 
 
-def test_a_sweep_of_skewed_features_and_large_offsets_never_converges_falsely(seeds):
-    failures, converged = [], 0
+def test_a_sweep_of_skewed_features_and_large_offsets_always_ends_at_the_optimum(seeds):
+    failures = []
     for seed in seeds:
         family, their, x, y, offset = skewed_with_large_offsets(seed)
         fit = newton_fit(local(x, y, offset=offset, blocks=1 + seed % 5), family=family)
@@ -200,9 +200,10 @@ def test_a_sweep_of_skewed_features_and_large_offsets_never_converges_falsely(se
             scores = scores_of(family, their, with_ones(x) @ fit.estimates + offset, y)
             score = scores @ with_ones(x) / fit.dispersion
             distance = np.linalg.norm(score @ fit.covariance.root)
-            converged += 1
             failures += [] if distance < 2e-3 else [(seed, family, distance)]
-    assert not failures and converged > 0.8 * len(seeds)
+        elif fit.status not in (Status.BOUNDARY, Status.SEPARATED):
+            failures.append((seed, family, fit.status))
+    assert not failures
 
 
 def small_and_noisy(family, seed):
@@ -280,7 +281,9 @@ def test_firth_adds_half_a_row_to_each_cell_whatever_precisions_sum_to(weight, f
 
 
 def test_the_manuals_new_family_gets_the_oracles_fit_from_every_solver():
-    recipe = re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)[1]
+    recipe = re.search(
+        r"a family\n.*?```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S
+    )[1]
     assert len(recipe.splitlines()) < 40
     exec(recipe, names := {"__name__": __name__})
     family, (x, y) = names["InverseGaussian"](), doctor_visits("gamma")

@@ -12,7 +12,7 @@ from scipy import sparse
 from pipeline_stages.numerics.linalg.matrices import best_storage, dense, value_count
 from pipeline_stages.spark.passes import stored, streams
 from pipeline_stages.spark.passes.stored import checksum
-from pipeline_stages.spark.passes.worker import Keeping, Reduction, Task, WayBack
+from pipeline_stages.spark.passes.worker import Reduction, Route, Storage, Task
 from pipeline_stages.spark.read.audit import Audit
 from pipeline_stages.spark.read.batches import partitions, read_blocks
 from pipeline_stages.spark.read.layout import Layout, Limits
@@ -140,18 +140,18 @@ def test_values_survive_any_rebatching(sizes, step):
     assert list(streams.unpickled(streams.batch_bytes(cut))) == sent
 
 
-def task_on_ten_partitions(way, keeping):
+def task_on_ten_partitions(way, storage):
     """The task's output, and its input."""
     batches = (as_batch(np.ones((5, 2)), [True] * 5, partition) for partition in range(10))
     task = Task(Reduction(lambda block: len(block.y), np.add), way)
-    return task.read_source(batches, Layout(1), keeping), batches
+    return task.read_source(batches, Layout(1), storage), batches
 
 
 @pytest.mark.parametrize("on_disk", [True, False])
 def test_stored_rows_go_to_spark_only_after_the_input_has_ended(monkeypatch, tmp_path, on_disk):
     monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
-    keeping = Keeping(0, checksum=True, cache=True, on_disk=on_disk)
-    output, unread = task_on_ten_partitions(WayBack(), keeping)
+    storage = Storage(0, checksum=True, cache=True, on_disk=on_disk)
+    output, unread = task_on_ten_partitions(Route(), storage)
     first = next(output)
     assert not list(unread) and not list(tmp_path.iterdir())
     *copy, outcomes = streams.unpickled(streams.batch_bytes([first, *output]))
@@ -167,6 +167,6 @@ def test_what_waits_in_a_file_is_encrypted(monkeypatch, tmp_path):
 
 
 def test_a_task_that_withholds_its_value_leaves_no_input_unread():
-    output, unread = task_on_ten_partitions(WayBack(quota=1), Keeping(np.inf, checksum=False))
+    output, unread = task_on_ten_partitions(Route(quota=1), Storage(np.inf, checksum=False))
     ((outcome,),) = streams.unpickled(streams.batch_bytes(output))
     assert outcome.withheld and not list(unread)

@@ -14,7 +14,7 @@ from pipeline_stages import (
     NormalEquationRegression,
 )
 from pipeline_stages.model.labels import Label, check_same_features
-from pipeline_stages.spark.scoring import kernels, layers, margins, pieces
+from pipeline_stages.spark.scoring import kernels, layers, pieces, reading
 from pipeline_stages.spark.scoring import vectors as vectors_module
 
 pytestmark = pytest.mark.contract
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.contract
 WAYS = {
     "default": [],
     "subqueries": [(layers, "MOST_LITERAL_ITEMS", 1)],
-    "unfused": [(margins, "MAX_FUSED_TERMS", 0)],
+    "unfused": [(reading, "MAX_FUSED_TERMS", 0)],
     "udf": [(vectors_module, "MAX_SQL_TERMS", 0), (pieces, "MOST_WRITTEN_TERMS", 0)],
 }
 
@@ -132,7 +132,7 @@ def test_skip_drops_rows_with_a_missing_feature(spark, classifier, either_way):
 def test_a_missing_plain_column_is_named_or_skipped(
     spark, classifier, bad, fused_terms, monkeypatch
 ):
-    monkeypatch.setattr(margins, "MAX_FUSED_TERMS", fused_terms)
+    monkeypatch.setattr(reading, "MAX_FUSED_TERMS", fused_terms)
     df = spark.createDataFrame([(1.0, 2.0), (1.0, bad)], ["a", "it's ${b}"])
     model = classifier.copy().setFeaturesCols(df.columns)
     with pytest.raises(Exception, match=r"it's \$\{b\}.* is null, NaN or infinite"):

@@ -14,8 +14,7 @@ from ...numerics.families.exponential import LeastSquares
 from ...numerics.fit import Fit, NoErrors, Status
 from ...numerics.inference.covariance import CLASSICAL, Covariance, Roots
 from ...numerics.linalg.matrices import Array
-from .. import expressions
-from ..encoding import Encoding, Term
+from ..encoding import Encoding
 from ..fitted import FittedModel
 from ..variables import NUMBER, TEXT, VECTOR, Variable
 from .schema import ABSORBED, RESPONSE, Contents, contents_of
@@ -24,7 +23,7 @@ DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def from_format_2(contents: Contents) -> Contents:
-    """It did not record empty cells, singletons or the types of categories. Dates show theirs."""
+    """It did not fitted empty cells, singletons or the types of categories. Dates show theirs."""
     if not (saved := contents.description):
         return contents
     encoding, levels = saved["encoding"], contents.tables.get("levels")
@@ -34,12 +33,10 @@ def from_format_2(contents: Contents) -> Contents:
             names = levels["level"].filter(levels["variable"].to_numpy() == index)
             are_dates = all(DATE.fullmatch(name.as_py()) for name in names)
             variable["dataType"] = "date" if are_dates else ""
-    encoding |= {"trials": None, "crossings": []}
+    encoding |= {"trials": None, "columns": {}, "crossings": []}
     if "figures" in saved:
         saved["figures"]["labelMean"], saved["singletons"] = math.nan, 0
-    no_cells = "CAST(array() AS array<int>) AS emptyCells"
-    frames = {name: frame.selectExpr("*", no_cells) for name, frame in contents.frames.items()}
-    return replace(contents, frames=frames)
+    return contents
 
 
 def with_dates_marked(encoding: Encoding, levels: Sequence[Sequence[str]]) -> Encoding:
@@ -74,36 +71,29 @@ def from_format_1(
 def _encoding(terms: dict[str, Any], label: str, intercept: bool) -> Encoding:
     variables, start = [], 0
     for name, width in zip(terms["columns"], terms["widths"], strict=True):
-        labels, factors = (
-            {
-                int(at) - start: text
-                for at, text in terms[key].items()
-                if start <= int(at) < start + width
-            }
-            for key in ("labels", "factors")
-        )
+        slots = {str(at): at - start for at in range(start, start + width)}
+        labels = {slots[at]: text for at, text in terms["labels"].items() if at in slots}
+        factors = {slots[at]: text for at, text in terms["factors"].items() if at in slots}
         kind = NUMBER if labels == {0: name} and width == 1 else VECTOR
-        variables.append(Variable(name, expressions.column(name), kind, width, labels, factors))
+        variables.append(
+            Variable.of_column(name, kind, width=width, labels=labels, factors=factors)
+        )
         start += width
-    own = tuple(Term((at,), (False,)) for at in range(len(variables)))
-    return Encoding(
-        tuple(variables), own, Variable(label, expressions.column(label), NUMBER), intercept
-    )
+    return Encoding.additive(variables, Variable.of_column(label), intercept)
 
 
 def _fit(old: dict[str, Any], is_classifier: bool) -> Fit:
     """A classifier's loss was minus its log-likelihood, and a regression's its deviance."""
     multinomial, loss, spare = len(old["coefficients"]) > 1, old["loss"], old["rows"] - old["rank"]
-    family = (
+    classes = (
         Classes(tuple(old["classes"].tolist()), multinomial, not multinomial)
         if is_classifier
-        else LeastSquares()
+        else None
     )
+    family = classes or LeastSquares()
     dispersion = 1.0 if is_classifier else loss / spare if spare > 0 else math.nan
     status = Status.UNREFINED if math.isnan(loss) else Status.MAX_ITER
-    status = (
-        Status.CONVERGED if old["converged"] else Status.SEPARATED if old["diverging"] else status
-    )
+    status = Status.SEPARATED if old["diverging"] else status
     reason = NoErrors.PENALISED if old["penalised"] else NoErrors.DESCENT
     deviance = (1 + is_classifier) * loss
     return Fit(
@@ -117,7 +107,7 @@ def _fit(old: dict[str, Any], is_classifier: bool) -> Fit:
         deviance=deviance,
         null_deviance=(1 + is_classifier) * old["null_loss"],
         history=old["history"],
-        status=status,
+        status=Status.CONVERGED if old["converged"] else status,
         log_likelihood=family.log_likelihood(
             deviance, old["log_weight"] / 2, old["weight"], old["rows"]
         ),
@@ -133,8 +123,6 @@ def _covariance(old: dict[str, Any], dispersion: float) -> Covariance:
     root, is_classical = old["root"], old["covariance"] == CLASSICAL
     scale = math.sqrt(dispersion) if is_classical and dispersion > 0 else 1.0
     roots = Roots(root / scale, np.array(scale), has_information=is_classical and dispersion > 0)
-    origin, clusters = (
-        np.zeros(old["coefficients"].shape[1] - 1),
-        (old["clusters"],) * bool(old["clusters"]),
-    )
+    origin = np.zeros(old["coefficients"].shape[1] - 1)
+    clusters = (old["clusters"],) if old["clusters"] else ()
     return Covariance(origin, np.linalg.norm(root, axis=1), roots, old["covariance"], clusters)

@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...numerics.families import exponential
-from ...numerics.families.classes import Classes
-from ...numerics.families.family import Family
-from ...numerics.families.huber import Huber
-from ...numerics.families.links import LINKS, Power
 from ...numerics.fit import Absorbed, Fit, NoErrors, Status
 from ...numerics.inference.covariance import Covariance, Roots
 from ...numerics.linalg.matrices import Array
 from ...numerics.linalg.moments import Moments
-from ..encoding import Encoding, Term
-from ..families import FAMILIES, link_named
+from ..encoding import Encoding
+from ..expressions import Expression
+from ..families import restored_family, saved_family
 from ..fitted import FittedModel
-from ..variables import Variable
+from ..terms import Product
+from ..variables import Column, Variable
 
 FORMAT_VERSION = 3
 RESPONSE, ABSORBED = -1, -2  # in place of a variable's index, in the table of levels
@@ -60,39 +57,27 @@ class Contents:
     frames: dict[str, Any] = field(default_factory=dict)  # DataFrames, too large for the driver
 
 
-def contents_of(record: FittedModel) -> Contents:
-    fit, encoding, covariance = record.fit, record.encoding, record.fit.covariance
-    aliases = () if fit.aliases is None else fit.aliases.T
+def contents_of(fitted: FittedModel) -> Contents:
+    fit, encoding, covariance = fitted.fit, fitted.encoding, fitted.fit.covariance
     description = {
-        "family": describe_family(fit.family),
+        "family": saved_family(fit.family),
         "encoding": describe_encoding(encoding),
-        "figures": {name: np.asarray(getattr(fit, own)).item() for own, name in FIGURES.items()},
+        "figures": {name: np.asarray(getattr(fit, key)).item() for key, name in FIGURES.items()},
         "status": fit.status.value,
         "noErrors": fit.no_errors and fit.no_errors.value,
         "history": fit.history.tolist(),
-        "passes": record.passes,
-        "skipped": record.skipped,
-        "classes": record.classes,
-        "classNames": record.class_names,
+        "passes": fitted.passes,
+        "skipped": fitted.skipped,
+        "classes": fitted.classes,
+        "classNames": fitted.class_names,
         "dropped": fit.dropped.tolist(),
-        "dependentSets": None
-        if fit.aliases is None
-        else [[[int(at), own[at]] for at in np.flatnonzero(own)] for own in aliases],
+        "dependentSets": None if fit.aliases is None else [*map(_members, fit.aliases.T)],
         "separated": fit.separated.tolist(),
         "withinSquares": fit.absorbed and fit.absorbed.within_squares,
         "singletons": fit.absorbed and fit.absorbed.singletons,
-        "covariance": covariance
-        and {
-            "type": covariance.kind,
-            "clusters": list(covariance.clusters),
-            "repaired": covariance.repaired,
-            "origin": covariance.origin.tolist(),
-            "errors": covariance.errors.tolist(),
-        },
-        "hasSums": record.sums is not None,
-        "tables": {
-            name: {c: v.tolist() for c, v in own.items()} for name, own in record.tables.items()
-        },
+        "covariance": covariance and _described_covariance(covariance),
+        "hasSums": fitted.sums is not None,
+        "tables": _each_column(fitted.tables, np.ndarray.tolist),
     }
     tables = {"coefficients": _coefficients(fit, encoding)}
     if levels := levels_table(encoding, fit.absorbed):
@@ -101,16 +86,16 @@ def contents_of(record: FittedModel) -> Contents:
         cells = encoding.empty_cells.values()
         crossing = np.repeat(np.arange(len(cells)), [*map(len, cells)])
         tables["cells"] = pa.table({"crossing": crossing, "cell": np.concatenate([*cells])})
-    return Contents(
-        description,
-        tables,
-        functools.partial(_matrices, record) if covariance or record.sums else None,
-    )
+    matrices = functools.partial(_matrices, fitted) if covariance or fitted.sums else None
+    return Contents(description, tables, matrices)
 
 
-def record_of(contents: Contents) -> FittedModel:
+def model_of(contents: Contents) -> FittedModel:
     saved, levels = contents.description, contents.tables.get("levels")
-    family, encoding = family_of(saved["family"]), encoding_of(saved["encoding"], contents.tables)
+    family, encoding = (
+        restored_family(saved["family"]),
+        encoding_of(saved["encoding"], contents.tables),
+    )
     matrices = functools.cache(contents.matrices or dict)
     absorbed = aliases = None
     if encoding.absorbed and levels:
@@ -121,11 +106,10 @@ def record_of(contents: Contents) -> FittedModel:
         for alias, members in zip(aliases.T, saved["dependentSets"], strict=True):
             for at, weight in members:
                 alias[at] = weight
+    estimates = contents.tables["coefficients"]["estimate"].to_numpy()
     fit = Fit(
         family=family,
-        coefficients=contents.tables["coefficients"]["estimate"]
-        .to_numpy()
-        .reshape(-1, encoding.width + 1),
+        coefficients=estimates.reshape(-1, encoding.width + 1),
         history=np.array(saved["history"], float),
         status=Status(saved["status"]),
         no_errors=saved["noErrors"] and NoErrors(saved["noErrors"]),
@@ -134,160 +118,121 @@ def record_of(contents: Contents) -> FittedModel:
         aliases=aliases,
         separated=np.array(saved["separated"], int),
         absorbed=absorbed,
-        **{own: saved["figures"][name] for own, name in FIGURES.items()},
+        **{key: saved["figures"][name] for key, name in FIGURES.items()},
     )
 
     def sums() -> Moments:
-        fields: dict[str, Any] = {own: matrices()[name][()] for own, name in SUMS.items()}
+        fields: dict[str, Any] = {key: matrices()[name][()] for key, name in SUMS.items()}
         return Moments(**fields)
 
-    tables = {
-        name: {c: np.array(v) for c, v in own.items()} for name, own in saved["tables"].items()
-    }
+    tables = _each_column(saved["tables"], np.array)
     counts = saved["passes"], saved["skipped"], saved["classes"], saved["classNames"]
     return FittedModel(fit, encoding, *counts, tables, sums if saved["hasSums"] else None)
 
 
-def describe_family(family: Family) -> dict[str, Any]:
-    saved: dict[str, Any] = {"name": family.name, "link": family.link.name}
-    match family:
-        case exponential.LeastSquares():
-            return saved | {"name": "least squares"}
-        case Classes(classes=classes):
-            return saved | {"classes": list(classes)}
-        case Huber(epsilon=epsilon, scale=scale):
-            return saved | {"epsilon": epsilon, "scale": scale}
-        case exponential.NegativeBinomial(theta=theta, is_theta_estimated=estimated):
-            return saved | {"theta": theta, "thetaEstimated": estimated}
-        case exponential.Tweedie(link=link, power=power):
-            return saved | {"linkPower": link.power, "variancePower": power}
-    return saved
-
-
-def family_of(saved: dict[str, Any]) -> Family:
-    name = saved["name"]
-    if name == "least squares":
-        return exponential.LeastSquares()
-    if "classes" in saved:
-        return Classes(tuple(saved["classes"]), name == "multinomial", name != "multinomial")
-    if name == "huber":
-        return Huber(saved["epsilon"], saved["scale"])
-    kind, link = FAMILIES[name][0], saved["link"]
-    arguments = [link_named(link, kind) if link in LINKS else Power(saved["linkPower"])]
-    arguments += [
-        saved[own] for own in ("variancePower", "theta", "thetaEstimated") if own in saved
-    ]
-    return kind(*arguments)  # type: ignore[no-any-return]
-
-
 def describe_encoding(encoding: Encoding) -> dict[str, Any]:
-    def described(variable: Variable) -> dict[str, Any]:
-        own = {"name": variable.name, "expression": variable.expression, "kind": variable.kind}
-        if variable.is_category:
-            return own | {"dataType": variable.data_type, "isDeclared": variable.is_declared}
-        slots = [[at, name, variable.factors.get(at, "")] for at, name in variable.labels.items()]
-        return own | ({"width": variable.width, "slots": slots} if variable.is_list else {})
+    def described(v: Variable) -> dict[str, Any]:
+        saved = {"name": v.name, "expression": v.expression.saved(), "kind": v.kind}
+        if v.is_category:
+            return saved | {"dataType": v.data_type, "isDeclared": v.is_declared}
+        slots = [[at, name, v.factors.get(at, "")] for at, name in v.labels.items()]
+        return saved | ({"width": v.width, "slots": slots} if v.is_list else {"curve": v.curve})
 
     return {
         "variables": [described(variable) for variable in encoding.variables],
-        "terms": [{"variables": t.variables, "contrasts": t.contrasts} for t in encoding.terms],
+        "terms": [product._asdict() for product in encoding.products],
         "response": described(encoding.response),
         "intercept": encoding.intercept,
-        "offsets": encoding.offsets,
+        "offsets": [offset.saved() for offset in encoding.offsets],
         "absorbed": encoding.absorbed and described(encoding.absorbed),
         "isFormula": encoding.is_formula,
-        "trials": encoding.trials,
+        "trials": encoding.trials and encoding.trials.saved(),
+        "columns": encoding.columns,
         "crossings": [*encoding.empty_cells],
     }
 
 
 def encoding_of(saved: dict[str, Any], tables: dict[str, pa.Table]) -> Encoding:
-    levels, cells = tables.get("levels"), tables.get("cells")
+    def rows(name: str, key: str, index: int) -> pa.Table:
+        return tables[name].filter(tables[name][key].to_numpy() == index)
 
-    def empty_cells(index: int) -> Array:
-        assert cells is not None
-        return np.asarray(cells["cell"].to_numpy()[cells["crossing"].to_numpy() == index])
-
-    def variable(own: dict[str, Any], index: int) -> Variable:
-        slots = own.get("slots", [])
-        labels, factors = {at: name for at, name, _ in slots}, {at: name for at, _, name in slots}
+    def variable(fields: dict[str, Any], index: int) -> Variable:
+        slots = fields.get("slots", [])
         found = Variable(
-            own["name"],
-            _tuples(own["expression"]),
-            own["kind"],
-            own.get("width", 1),
-            labels,
-            factors,
-            data_type=own.get("dataType", ""),
-            is_declared=own.get("isDeclared", False),
+            *(fields["name"], Expression.restored(fields["expression"]), fields["kind"]),
+            width=fields.get("width", 1),
+            labels={at: name for at, name, _ in slots},
+            factors={at: name for at, _, name in slots},
+            data_type=fields.get("dataType", ""),
+            is_declared=fields.get("isDeclared", False),
+            curve=fields.get("curve", ""),
         )
-        if not found.is_category or levels is None:
+        if not (found.is_category and "levels" in tables):
             return found
-        rows = levels.filter(levels["variable"].to_numpy() == index)
-        return replace(
-            found, levels=tuple(rows["level"].to_pylist()), shares=rows["share"].to_numpy()
-        )
+        levels = rows("levels", "variable", index)
+        names, shares = tuple(levels["level"].to_pylist()), levels["share"].to_numpy()
+        return replace(found, levels=names, shares=shares)
 
+    crossings = enumerate(map(tuple, saved["crossings"]))
     return Encoding(
-        tuple(variable(own, at) for at, own in enumerate(saved["variables"])),
-        tuple(Term(tuple(term["variables"]), tuple(term["contrasts"])) for term in saved["terms"]),
+        tuple(variable(fields, at) for at, fields in enumerate(saved["variables"])),
+        tuple(Product(tuple(t["variables"]), tuple(t["contrasts"])) for t in saved["terms"]),
         variable(saved["response"], RESPONSE),
         saved["intercept"],
-        _tuples(saved["offsets"]),
+        tuple(map(Expression.restored, saved["offsets"])),
         saved["absorbed"] and variable(saved["absorbed"], ABSORBED),
         saved["isFormula"],
-        _tuples(saved["trials"]),
-        {tuple(crossing): empty_cells(at) for at, crossing in enumerate(saved["crossings"])},
+        saved["trials"] and Expression.restored(saved["trials"]),
+        {crossing: rows("cells", "crossing", at)["cell"].to_numpy() for at, crossing in crossings},
+        {name: Column(a, b, tuple(path)) for name, (a, b, path) in saved["columns"].items()},
     )
 
 
 def levels_table(encoding: Encoding, absorbed: Absorbed | None = None) -> pa.Table | None:
-    indexed = [
-        *enumerate(encoding.variables),
-        (RESPONSE, encoding.response),
-        (ABSORBED, encoding.absorbed),
-    ]
+    indexed = [*enumerate(encoding.variables), (RESPONSE, encoding.response)]
     parts = []
-    for index, variable in indexed:
-        if variable and variable.levels:
-            count = len(variable.levels)
+    for index, variable in [*indexed, (ABSORBED, encoding.absorbed)]:
+        if variable and (count := len(variable.levels)):
             effects = absorbed.effects if absorbed and index == ABSORBED else np.full(count, np.nan)
-            columns = [
-                np.full(count, index),
-                pa.repeat(variable.name, count),
-                variable.levels,
-                variable.shares,
-                effects,
-            ]
-            parts.append(
-                pa.table(
-                    [*map(pa.array, columns)], ["variable", "name", "level", "share", "effect"]
-                )
-            )
+            names = {"variable": np.full(count, index), "name": pa.repeat(variable.name, count)}
+            levels = {
+                "level": pa.array(variable.levels),
+                "share": variable.shares,
+                "effect": effects,
+            }
+            parts.append(pa.table(names | levels))
     return pa.concat_tables(parts) if parts else None
 
 
 def _coefficients(fit: Fit, encoding: Encoding) -> pa.Table:
     rows, width = fit.coefficients.shape
     terms = pa.array(encoding.names(), pa.string()).take(np.tile(np.arange(width), rows))
-    classes = np.repeat(fit.classes if rows > 1 else [0], width)
-    return pa.table(
-        {
-            "class": pa.array(classes, mask=np.full(len(classes), rows == 1)),
-            "term": terms,
-            "estimate": fit.coefficients.ravel(),
-        }
-    )
+    classes = pa.array(np.repeat(fit.classes, width)) if rows > 1 else pa.nulls(width, pa.int64())
+    return pa.table({"class": classes, "term": terms, "estimate": fit.coefficients.ravel()})
 
 
-def _matrices(record: FittedModel) -> dict[str, Array]:
+def _members(alias: Array) -> list[tuple[int, float]]:
+    return [(int(at), alias[at]) for at in np.flatnonzero(alias)]
+
+
+def _each_column(tables: dict[str, dict[str, Any]], convert: Any) -> dict[str, dict[str, Any]]:
+    return {name: {k: convert(v) for k, v in table.items()} for name, table in tables.items()}
+
+
+def _described_covariance(covariance: Covariance) -> dict[str, Any]:
+    arrays = {"origin": covariance.origin.tolist(), "errors": covariance.errors.tolist()}
+    kind = {"type": covariance.kind, "clusters": covariance.clusters}
+    return kind | {"repaired": covariance.repaired} | arrays
+
+
+def _matrices(fitted: FittedModel) -> dict[str, Array]:
     matrices: dict[str, Array] = {}
-    if record.fit.covariance:
-        roots = record.fit.covariance.loaded
+    if fitted.fit.covariance:
+        roots = fitted.fit.covariance.loaded
         name = "covariance.information" if roots.has_information else "covariance.root"
         matrices |= {name: roots.information, "covariance.factor": roots.factor}
-    if sums := record.loaded_sums():
-        matrices |= {name: np.asarray(getattr(sums, own)) for own, name in SUMS.items()}
+    if sums := fitted.loaded_sums():
+        matrices |= {name: np.asarray(getattr(sums, key)) for key, name in SUMS.items()}
     return matrices
 
 
@@ -299,7 +244,3 @@ def _covariance(saved: dict[str, Any], matrices: Callable[[], dict[str, Array]])
 
     arrays = np.array(saved["origin"], float), np.array(saved["errors"], float)
     return Covariance(*arrays, roots, saved["type"], tuple(saved["clusters"]), saved["repaired"])
-
-
-def _tuples(tree: Any) -> Any:
-    return tuple(map(_tuples, tree)) if isinstance(tree, list | tuple) else tree

@@ -39,7 +39,11 @@ class Census:
     def of(block: Block, diagonal: bool = False) -> Census:
         moments = Moments.of(replace(block, offset=None), diagonal)
         offsets = None if block.offset is None else Offsets.of(block.offset, block.w)
-        return Census(moments, offsets, np.zeros(0, int), np.zeros(0), np.zeros((0, block.width)))
+        return Census.of_moments(moments, offsets)
+
+    @staticmethod
+    def of_moments(moments: Moments, offsets: Offsets | None = None) -> Census:
+        return Census(moments, offsets, np.zeros(0, int), np.zeros(0), np.zeros((0, moments.width)))
 
     @staticmethod
     def of_classes(block: Block, diagonal: bool = False) -> Census:

@@ -207,10 +207,11 @@ class NegativeBinomial(MeanAndVariance):
         return mean + mean**2 / self.theta, 1 + mean / (self.theta + mean)
 
     def half_deviance(self, y: Array, mean: Array) -> Array:
-        gap = (y - mean) / (mean + self.theta)
-        ratio = (y + self.theta) / (mean + self.theta)  # 1 + gap, which has the digits near zero
-        excess = np.where(gap > -0.5, np.log1p(np.maximum(gap, -0.5)), np.log(ratio))
-        return np.asarray(special.xlogy(y, y / mean) - (y + self.theta) * excess)
+        """Written so that neither large counts nor a large theta cancel its digits."""
+        theta, gap = self.theta, y - mean
+        of_counts = _log_ratio(y * (mean + theta), mean * (y + theta), theta * gap)
+        of_theta = _log_ratio(y + theta, mean + theta, gap)
+        return np.asarray(y * np.where(y > 0, of_counts, 0) - theta * of_theta)
 
     def label_terms(self, y: Array, w: Array) -> Array:
         theta = self.theta
@@ -285,6 +286,13 @@ class QuasiBinomial(Binomial):
 
 def _entropy(share: Array) -> Array:
     return np.asarray(special.entr(share) + special.entr(1 - share))
+
+
+def _log_ratio(top: Array, bottom: Array, difference: Array) -> Array:
+    """Near a ratio of 1, the exact `difference` of the two has the digits."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        is_near = np.abs(difference) < bottom / 2
+        return np.asarray(np.where(is_near, np.log1p(difference / bottom), np.log(top / bottom)))
 
 
 def _digamma_less_log(z: Array) -> Array:

@@ -12,6 +12,7 @@ LARGEST_LOG = 200.0  # the cube of its exponential is still a float
 
 class Link:
     name: str
+    power: float | None = None  # of the mean, if the link is one
 
     def of(self, mean: Array) -> Array:
         """The predictor that gives this mean."""
@@ -43,7 +44,7 @@ class Link:
 class Power(Link):
     """eta = mean ^ power, where a power of zero stands for the logarithm."""
 
-    power: float
+    power: float = 1.0
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...model.encoding import Encoding
 from ...model.groups import FITTED, ONE_CLASS, REFUSED, TOO_FEW, GroupFit
 from ...numerics.families.census import Census
-from ...numerics.families.classes import Classes, check_classes
+from ...numerics.families.classes import check_classes
 from ...numerics.families.family import Family
 from ...numerics.fit import Fit, Settings, Status
 from ...numerics.linalg.moments import MAX_FEATURES
@@ -31,9 +31,8 @@ class GroupRows(Rows):
 
     def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         self.passes += 1
-        return functools.reduce(
-            merge, map(of, self.whole or (self.encode(b()) for b in self.blocks))
-        )
+        blocks = self.whole or (self.encode(load()) for load in self.blocks)
+        return functools.reduce(merge, map(of, blocks))
 
     def sorted_by(self, keys: Sequence[str]) -> Rows:
         return LocalRows(self.encode(load()) for load in self.blocks).sorted_by(keys)
@@ -77,7 +76,6 @@ class GroupSolver:
             return ONE_CLASS
         if family.classes:
             check_classes(census, "binomial" if settings.firth else asked)
-            family = Classes(multinomial=asked == "multinomial")
         elif len(encoding.response.levels) > 2:
             raise LabelError("has more than two levels, and a binomial fit takes two.")
         # A group is on one worker, so there is nothing to gain from fitting its blocks apart.

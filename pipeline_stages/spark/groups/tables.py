@@ -7,9 +7,8 @@ from pyspark.sql import functions as F
 
 from ...model import groups as results
 from ...model.fitted import FittedModel
-from ...model.groups import FITTED
+from ...model.groups import FITTED, key_names
 from ...report.hypotheses import ratio_name
-from .fitting import group_names
 
 
 def groups(fitted: DataFrame, keys: Sequence[str], template: FittedModel) -> DataFrame:
@@ -25,9 +24,8 @@ def groups(fitted: DataFrame, keys: Sequence[str], template: FittedModel) -> Dat
 def coefficients(fitted: DataFrame, keys: Sequence[str], template: FittedModel) -> DataFrame:
     rows = fitted.selectExpr("*", "posexplode(estimates) AS (at, estimate)")
     rows = rows.where(f"at % size(terms) > 0 OR {template.encoding.intercept}")
-    fields = ["get(classes, int(at / size(terms)) + 1) AS class"] * (
-        len(template.fit.coefficients) > 1
-    )
+    is_multinomial = len(template.fit.coefficients) > 1
+    fields = ["get(classes, int(at / size(terms)) + 1) AS class"] if is_multinomial else []
     error = "get(errors, at)"
     values = {
         "term": "get(terms, at % size(terms))",
@@ -43,24 +41,22 @@ def coefficients(fitted: DataFrame, keys: Sequence[str], template: FittedModel) 
         values |= {f"{name}{end}": f"exp({values[source]})" for end, source in ends.items()}
     # In SQL, NaN is above every number. What cannot be known is therefore null.
     fields += [
-        f"{value if own == 'term' else f'nanvl({value}, NULL)'} AS {own}"
-        for own, value in values.items()
+        f"{value if field == 'term' else f'nanvl({value}, NULL)'} AS {field}"
+        for field, value in values.items()
     ]
     return _with_keys(rows, keys, fields)
 
 
 def census(fitted: DataFrame) -> tuple[int, str]:
     """The most classes that any group has, and a warning if some are not fitted in full."""
-    dropped = "count_if(size(get(numbers, 2)) > 0)"
-    rows = (
-        fitted.groupBy("status")
-        .agg(F.count("*"), F.expr("max(array_max(classes))"), F.expr(dropped), F.count("reason"))
-        .collect()
+    figures = (
+        "count(*)",
+        "max(array_max(classes))",
+        "count_if(size(get(numbers, 2)) > 0)",
+        "count(reason)",
     )
-    total, failed = (
-        sum(row[1] for row in rows),
-        {row[0]: row[1] for row in rows if row[0] != FITTED},
-    )
+    rows = fitted.groupBy("status").agg(*map(F.expr, figures)).collect()
+    total, failed = sum(row[1] for row in rows), {r[0]: r[1] for r in rows if r[0] != FITTED}
     sentences = []
     if failed:
         counts = ", ".join(f"{count:,} {status}" for status, count in sorted(failed.items()))
@@ -84,7 +80,7 @@ def _with_keys(rows: DataFrame, keys: Sequence[str], fields: list[str]) -> DataF
     """A group column that has the name of one of the fields gets "group_" before it."""
     ours = {field.rpartition(" AS ")[2].lower() for field in fields}
     taken, columns = ours | {name.lower() for name in keys}, []
-    for column, name in zip(group_names(len(keys)), keys, strict=True):
+    for column, name in zip(key_names(len(keys)), keys, strict=True):
         shown = name
         while name.lower() in ours and shown.lower() in taken:
             shown = f"group_{shown}"

@@ -116,13 +116,16 @@ class GroupTask:
 
         blocks = read_blocks(0, batches, self.layout, audit)
         pieces = (block.take(slice(*run)) for block in blocks for run in _runs(block.keys[GROUP]))
-        shared: list[tuple[Encoding, Encoder]] = []  # by all groups, if there are no categories
-        for key, own in itertools.groupby(pieces, lambda piece: piece.keys[GROUP][0]):
+        shared: list[
+            tuple[Encoding, Encoder]
+        ] = []  # by all groups, if the encoding has nothing to learn
+        for key, rows in itertools.groupby(pieces, lambda piece: piece.keys[GROUP][0]):
             yield from without_rows(until=key)
-            with self._held(own) as held:
+            with self._held(rows) as held:
                 try:
                     encoding, encode = shared[0] if shared else self._encoded(held, audit)
-                    shared += [(encoding, encode)] if not (encoding.categories() or shared) else []
+                    if not (encoding.categories() or encoding.curves):
+                        shared = [(encoding, encode)]
                     group = self.solver(held.loaders, encoding, encode)
                 except ValueError as error:  # too many levels, or none that is the reference
                     group = GroupFit(REFUSED, str(error))

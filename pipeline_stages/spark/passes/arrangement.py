@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from .. import sql
+from ..hashing import with_copy_numbers, with_hash
 from ..plans import PhysicalPlan
 from ..read.source import Source
 from ..session import LocalMachine
@@ -30,17 +30,11 @@ def dealt(source: Source, blocks: int, seed: int) -> DataFrame:
     """Each row's partition is one of `blocks`, drawn from its values and the seed alone, so that a
     task which runs again deals the same."""
     rows = source.selected
-    kinds = [field.dataType for field in rows.schema.fields]
-    rows = with_copy_numbers(sql.with_hash(rows, "content", [*map(F.col, rows.columns)], kinds))
+    values = [(F.col(field.name), field.dataType) for field in rows.schema.fields]
+    rows = with_copy_numbers(with_hash(rows, "content", values), "content", "copy")
     block = F.pmod(F.xxhash64(F.lit(f"block {seed}"), "content", "copy"), F.lit(blocks))
     rows = rows.withColumn("block", block).repartition("block")
     return source.packed(rows.sortWithinPartitions("block", "content", "copy"), "block")
-
-
-def with_copy_numbers(rows: DataFrame, content: str = "content", name: str = "copy") -> DataFrame:
-    """Numbers the rows of equal `content`, so that each draws for itself. It takes a shuffle."""
-    number = F.row_number().over(Window.partitionBy(content).orderBy(content))
-    return rows.select("*", number.alias(name))
 
 
 def sorted_by(source: Source, keys: Sequence[str]) -> DataFrame:

@@ -8,7 +8,7 @@ import pickle
 import sys
 import types
 from collections.abc import Callable
-from typing import IO, Any, TypeAliasType
+from typing import IO, Any, ForwardRef, TypeAliasType
 
 from pyspark import cloudpickle
 
@@ -39,9 +39,9 @@ def name_of(item: Any) -> str | None:
 
 class WithCode(cloudpickle.CloudPickler):
     def reducer_override(self, item: Any) -> Any:
-        # Annotations travel with their functions, and an alias would be looked up in our package.
-        if isinstance(item, TypeAliasType):
-            return str, (item.__name__,)
+        # Annotations travel with their functions, and these would be looked up in our package.
+        if isinstance(item, TypeAliasType | ForwardRef):
+            return str, (repr(item),)
         return cloudpickle.CloudPickler.reducer_override(self, item)
 
 
@@ -52,5 +52,5 @@ class _ByName(WithCode):
 
 class _FromNames(pickle.Unpickler):
     def persistent_load(self, name: str) -> Any:
-        module, _, own = name.partition(":")
-        return known[name] if known else getattr(sys.modules[module], own)
+        module, _, attribute = name.partition(":")
+        return known[name] if known else getattr(sys.modules[module], attribute)

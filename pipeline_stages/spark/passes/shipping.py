@@ -28,7 +28,9 @@ TRAVELLING = (
     *(pickles, stored, streams, worker),
     *(kernels, solver, task),
 )
-STAYING = tuple(f"{model.__name__}.{name}" for name in ("saved", "scorer", "sql", "tables"))
+STAYING = tuple(
+    f"{model.__name__}.{name}" for name in ("arrays", "formula", "saved", "scorer", "sql", "tables")
+)
 KEPT_BUNDLES = 4  # by a worker that serves several drivers
 SPARE_BYTES = 31 * 2**20  # just under the most that glibc adapts to
 

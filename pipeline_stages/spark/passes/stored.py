@@ -25,7 +25,7 @@ def pack(block: RawBlock) -> tuple[Any, ...]:
 def unpack(fields: tuple[Any, ...]) -> RawBlock:
     x, y, w, *others, categories = fields
     numbers = _unpack_matrix(x), _widened(y), _widened(w)
-    return RawBlock(*numbers, *others, categories=tuple(Coded(*own) for own in categories))  # type: ignore[misc]
+    return RawBlock(*numbers, *others, categories=tuple(Coded(*coded) for coded in categories))  # type: ignore[misc]
 
 
 def save(block: RawBlock, folder: str) -> str:

@@ -1,4 +1,4 @@
-"""The two places where a fit keeps its rows between passes. Each has one way back for results."""
+"""The two places where a fit keeps its rows between passes. Each has a route for results."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ from ..read.layout import Layout
 from ..session import LocalMachine, may_write_files
 from . import jobs, pickles, stored, streams
 from .driver import Canceller, reduce_on_threads
-from .worker import Keeping, Outcome, Reduction, Task, WayBack
+from .worker import Outcome, Reduction, Route, Storage, Task
 
 DRIVER_BYTES = 2**27  # about the most that a pass sends to the driver, unless one value is larger
 PART_BYTES = 2**24  # in which such a value comes
@@ -50,9 +50,9 @@ class Store(ABC):
     def close(self) -> None:
         """Removes the copy."""
 
-    def _reading(self, task: Task, keeping: Keeping) -> DataFrame:
+    def _reading(self, task: Task, storage: Storage) -> DataFrame:
         return jobs.mapped(
-            self.frame, functools.partial(task.read_source, layout=self.layout, keeping=keeping)
+            self.frame, functools.partial(task.read_source, layout=self.layout, storage=storage)
         )
 
 
@@ -90,8 +90,8 @@ class FolderStore(Store):
                 blocks = [functools.partial(stored.load, path) for path in self.files]
                 return Outcome(0, value=reduce_on_threads(blocks, reduction, self.cores, check))
         # Only a sort by key reads the user's frame again, and needs a checksum to compare.
-        keeping = Keeping(keep_from, checksum=bool(self.layout.keys), folder=self.folder)
-        results = self._reading(Task(reduction, WayBack(folder=self.folder)), keeping)
+        storage = Storage(keep_from, checksum=bool(self.layout.keys), folder=self.folder)
+        results = self._reading(Task(reduction, Route(folder=self.folder)), storage)
         paths = streams.unpickled(jobs.collected(results))
         outcome = _merged(reduction, map(self._taken, paths))
         self.files = outcome.files
@@ -147,13 +147,13 @@ class SparkStore(Store):
 
     def _try(self, reduction: Reduction, keep_from: float) -> Outcome:
         tree, is_huge = self._tree(), 2 * self.value_bytes > DRIVER_BYTES
-        last = WayBack(quota=math.inf if is_huge else DRIVER_BYTES)
-        ways = [*[WayBack(to_driver=False)] * len(tree), last]
-        results = self._first_results(Task(reduction, ways[0]), keep_from, is_huge)
-        for tasks, way in zip(tree, ways[1:], strict=True):  # DataFrames have no treeAggregate
+        last = Route(quota=math.inf if is_huge else DRIVER_BYTES)
+        routes = [*[Route(to_driver=False)] * len(tree), last]
+        results = self._first_results(Task(reduction, routes[0]), keep_from, is_huge)
+        for tasks, route in zip(tree, routes[1:], strict=True):  # DataFrames have no treeAggregate
             results = results.repartition(tasks, F.shiftright("position", 32))
             results = results.sortWithinPartitions("position")
-            results = jobs.mapped(results, Task(reduction, way).read_results)
+            results = jobs.mapped(results, Task(reduction, route).read_results)
         pieces = jobs.collected(results, math.ceil(self.value_bytes / PART_BYTES) * is_huge)
         self.received = sum(map(len, pieces))
         return _merged(reduction, streams.unpickled(pieces))
@@ -170,12 +170,12 @@ class SparkStore(Store):
             copy = self.cached.where(f"position = {streams.STORED}").select("data")
             return jobs.mapped(copy, task.read_stored)
         is_kept = keep_from < math.inf
-        keeping = Keeping(
+        storage = Storage(
             keep_from, checksum=True, few_bytes=FEW_BYTES_IF_KEPT if is_kept else FEW_BYTES
         )
         if not is_kept or self.level not in LEVELS:
-            return self._reading(task, keeping)
-        results = self._reading(task, replace(keeping, cache=True, on_disk="DISK" in self.level))
+            return self._reading(task, storage)
+        results = self._reading(task, replace(storage, cache=True, on_disk="DISK" in self.level))
         # Huge values need the heap for themselves.
         level = "DISK_ONLY" if is_huge and "DISK" in self.level else self.level
         try:

@@ -46,7 +46,7 @@ def scratch_folder() -> str | None:
 def spooled(batches: Iterator[pa.RecordBatch], on_disk: bool) -> Iterator[pa.RecordBatch]:
     """The same batches, but only once all have been made, and so once a task's input is read.
 
-    A worker that sends much while Spark still floods it can fill their connection both ways, and
+    A worker that sends much while Spark still floods it can fill their connection both routes, and
     Linux may then leave it stalled for good. On disk the batches wait in a file that has no name,
     encrypted by a key that only this call knows.
     """

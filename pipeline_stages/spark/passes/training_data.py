@@ -115,10 +115,10 @@ class TrainingData(Rows):
         return self.passes.run((lambda raw: of(encode(raw))) if encode else of, merge, self._store)
 
     def sorted_by(self, keys: Sequence[str]) -> Rows:
-        view, own = copy.copy(self), self.passes.store
-        view._store = SparkStore(arrangement.sorted_by(self.source, keys), own.layout, "NONE")
-        if isinstance(own, FolderStore):
-            own.canceller.pause()
+        view, store = copy.copy(self), self.passes.store
+        view._store = SparkStore(arrangement.sorted_by(self.source, keys), store.layout, "NONE")
+        if isinstance(store, FolderStore):
+            store.canceller.pause()
         return view
 
 

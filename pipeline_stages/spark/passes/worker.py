@@ -64,7 +64,7 @@ class Reduction:
 
 
 @dataclass(frozen=True)
-class Keeping:
+class Storage:
     """What a pass over the user's frame does with blocks of at least `from_width` features."""
 
     from_width: float
@@ -76,7 +76,7 @@ class Keeping:
 
 
 @dataclass(frozen=True)
-class WayBack:
+class Route:
     """How a task's result leaves it."""
 
     to_driver: bool = True  # or else to another task, which merges it
@@ -90,20 +90,23 @@ class Task:
     """One task of a pass. Its `read_` methods are what `mapInArrow` runs."""
 
     reduction: Reduction
-    way: WayBack
+    route: Route
     held: list[Outcome] = field(default_factory=list)
     value_bytes: int = 0
     spare_bytes: int = -1
 
     def read_source(
-        self, batches: Iterator[pa.RecordBatch], layout: Layout, keeping: Keeping
+        self, batches: Iterator[pa.RecordBatch], layout: Layout, storage: Storage
     ) -> Iterator[pa.RecordBatch]:
         """Reads the user's frame."""
-        self.spare_bytes = keeping.few_bytes // (_task_number() + FIRST_TASKS)
+        self.spare_bytes = storage.few_bytes // (_task_number() + FIRST_TASKS)
         outcomes = ((Outcome(partition), run) for partition, run in partitions(batches))
-        runs = ((own, read_blocks(own.partition, run, layout, own.audit)) for own, run in outcomes)
-        rows = (batch for pair in self._added(runs) for batch in self._keep(*pair, keeping))
-        yield from streams.spooled(rows, keeping.on_disk)
+        runs = (
+            (outcome, read_blocks(outcome.partition, run, layout, outcome.audit))
+            for outcome, run in outcomes
+        )
+        rows = (batch for pair in self._added(runs) for batch in self._keep(*pair, storage))
+        yield from streams.spooled(rows, storage.on_disk)
         yield from self._result(unread=batches)
 
     def read_stored(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -118,7 +121,9 @@ class Task:
         pairs = ((stored.unpack(fields), checksum) for fields, checksum in values)
         by_partition = itertools.groupby(pairs, lambda pair: pair[0].partition)
         outcomes = ((Outcome(partition, blocks=None), run) for partition, run in by_partition)
-        for outcome, block in self._added((own, blocks(run, own.audit)) for own, run in outcomes):
+        for outcome, block in self._added(
+            (outcome, blocks(run, outcome.audit)) for outcome, run in outcomes
+        ):
             outcome.audit.used += len(block.y)
         yield from self._result(unread=batches)
 
@@ -148,19 +153,19 @@ class Task:
                 break
 
     def _keep(
-        self, outcome: Outcome, block: RawBlock, keeping: Keeping
+        self, outcome: Outcome, block: RawBlock, storage: Storage
     ) -> Iterator[pa.RecordBatch]:
         self.spare_bytes -= 8 * (value_count(block.x) + len(block.y) * (2 + len(block.categories)))
         outcome.blocks = (
             [*(outcome.blocks or []), stored.pack(block)] if self.spare_bytes >= 0 else None
         )
-        if block.width < keeping.from_width:
+        if block.width < storage.from_width:
             return
-        total = stored.checksum(block) if keeping.checksum else 0
+        total = stored.checksum(block) if storage.checksum else 0
         outcome.audit.checksum += total
-        if keeping.folder:
-            outcome.files.append(stored.save(block, keeping.folder))
-        if keeping.cache:
+        if storage.folder:
+            outcome.files.append(stored.save(block, storage.folder))
+        if storage.cache:
             yield from streams.to_batches(
                 pickles.dumps((stored.pack(block), total)), streams.STORED
             )
@@ -184,7 +189,7 @@ class Task:
         return not (self.held[-1].withheld or self.held[-1].audit.refusal)
 
     def _is_too_large(self, size: int) -> bool:
-        return size * (_task_number() + 2) > self.way.quota
+        return size * (_task_number() + 2) > self.route.quota
 
     def _result(self, unread: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         held, self.held = self.held, []
@@ -203,12 +208,12 @@ class Task:
             held = [replace(outcome, blocks=None) for outcome in held]
 
         data = pickles.dumps(held)
-        if self.way.folder:
-            with tempfile.NamedTemporaryFile(dir=self.way.folder, delete=False) as file:
+        if self.route.folder:
+            with tempfile.NamedTemporaryFile(dir=self.route.folder, delete=False) as file:
                 file.write(data)
             data = pickles.dumps(file.name)
         # Another task takes these rows as Arrow batches, which must stay small.
-        row_bytes = streams.BATCH_BYTES if self.way.to_driver else streams.ROW_BYTES
+        row_bytes = streams.BATCH_BYTES if self.route.to_driver else streams.ROW_BYTES
         yield from streams.to_batches(data, _task_number() << 32, row_bytes)
 
 

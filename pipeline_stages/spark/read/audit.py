@@ -45,15 +45,13 @@ class Audit:
 
 def with_widths(encoding: Encoding, audit: Audit) -> Encoding:
     """With its vectors as long as a clean audit has found them."""
-    parts = parts_of(encoding.variables)
+    parts = parts_of(encoding.inputs)
     widths = {parts[at][0].name: width for at, width in audit.widths if parts[at]}
 
     def sized(variable: Variable) -> Variable:
         width = widths[variable.name]
-        return replace(
-            variable, width=width, labels={at: v for at, v in variable.labels.items() if at < width}
-        )
+        labels = {at: label for at, label in variable.labels.items() if at < width}
+        return replace(variable, width=width, labels=labels)
 
-    return replace(
-        encoding, variables=tuple(sized(v) if v.is_list else v for v in encoding.variables)
-    )
+    variables = tuple(sized(v) if v.is_list else v for v in encoding.variables)
+    return replace(encoding, variables=variables)

@@ -9,7 +9,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from ...numerics.linalg.matrices import Array, Matrix, beside, best_storage, stored_values
+from ...numerics.linalg.matrices import (
+    Array,
+    Matrix,
+    beside,
+    best_storage,
+    stored_values,
+    with_values,
+)
 from ...numerics.rows import FOLD, DataError
 from . import audit as faults
 from .audit import Audit
@@ -124,8 +131,12 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
     for part, lists in enumerate(parts):
         widths = lists.widths
         missing((faults.MISSING_PART, part), widths < 0)
-        seen = {widths[0]: rows} if (widths == widths[0]).all() else _tally(widths)
-        audit.widths.update({(part, int(width)): n for width, n in seen.items() if width >= 0})
+        seen = (
+            {widths[0]: rows}
+            if (widths == widths[0]).all()
+            else dict(zip(*np.unique_counts(widths), strict=True))
+        )
+        audit.widths.update({(part, int(width)): int(n) for width, n in seen.items() if width >= 0})
         if len(seen.keys() - {-1}) == 1:
             matrices.append(lists.matrix(int(widths.max())))
             for position, where in _non_finite(matrices[-1]):
@@ -160,19 +171,10 @@ def _non_finite(x: Matrix) -> Iterator[tuple[int, Array]]:
     finite = np.isfinite(stored_values(x))
     if finite.all():
         return
-    bad = (
-        sparse.csr_array((~finite, x.indices, x.indptr), x.shape) if sparse.issparse(x) else ~finite
-    )
-    bad = sparse.csc_array(bad)
+    bad = sparse.csc_array(with_values(x, ~finite))
     bad.eliminate_zeros()
     for position in np.flatnonzero(np.diff(bad.indptr)):
         yield int(position), bad.indices[bad.indptr[position] : bad.indptr[position + 1]]
-
-
-def _tally(values: Array) -> dict[Any, int]:
-    return dict(
-        zip(*(part.tolist() for part in np.unique(values, return_counts=True)), strict=True)
-    )
 
 
 def _one_array(column: pa.ChunkedArray) -> pa.Array:

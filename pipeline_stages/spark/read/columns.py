@@ -10,13 +10,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from ...model import expressions
-from ...model.formula import Factor
+from ...model import expressions, variables
+from ...model.expressions import Expression
+from ...model.formula.parser import Factor
 from ...model.labels import Label
 from ...model.listing import listed
 from ...model.variables import ARRAY, CHAR, FLAG, NUMBER, NUMBERED, TEXT, VECTOR, Variable
 from ..session import setting
-from ..sql import quoted
+from ..sql import column
 
 NUMERIC = (T.NumericType, T.BooleanType)
 TEXTUAL = (T.StringType, T.CharType, T.VarcharType)
@@ -30,6 +31,8 @@ AS_NUMBER = {
     T.StringType: "Cast numbers to double.",
     T.NullType: "Cast it to double.",
 }
+
+type Path = tuple[str, ...]
 
 
 class Schema:
@@ -70,11 +73,10 @@ class Schema:
             names = [field.name for field in self.fields]
             nearest_first = dict.fromkeys(difflib.get_close_matches(name[:60], names) + names)
             needs_backticks = param == "formula" and not all(map(str.isidentifier, names))
+            hint = " Put odd names in backticks." if needs_backticks else ""
             raise ValueError(
                 f"Column {name[:60]!r} ({param}) is missing. The columns are "
-                f"{listed([*nearest_first], 12)}."
-                + " Put odd names in backticks."
-                * needs_backticks
+                f"{listed([*nearest_first], 12)}.{hint}"
             )
         return matches[0]
 
@@ -87,68 +89,66 @@ class Schema:
     def feature(self, name: str, param: str) -> Variable:
         """A plain column as a number, a category of text, an array or a vector."""
         field = self.field(name, param)
-        kind, own = field.dataType, (field.name, expressions.column(field.name))
+        kind, name = field.dataType, field.name
         if isinstance(kind, TEXTUAL):
-            return Variable(*own, TEXT, data_type=data_type(field))
+            return Variable.of_column(name, TEXT, data_type=data_type(field))
         if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, NUMERIC):
-            return Variable(*own, ARRAY, width=0)
+            return Variable.of_column(name, ARRAY, width=0)
         if is_vector(kind):
-            return Variable(*own, VECTOR, width=_attributes(field).get("num_attrs", 0))
-        return Variable(self.number(name, param).name, own[1], NUMBER)
+            return Variable.of_column(name, VECTOR, width=_attributes(field).get("num_attrs", 0))
+        return Variable.of_column(self.number(name, param).name)
 
     def factor(self, factor: Factor, param: str) -> Variable:
         """A formula's factor. As in R, a boolean is a category of two levels."""
-        if factor.expression[0] != expressions.COLUMN:
+        if factor.curve or not factor.expression.is_column:
             self.check(factor.expression, param)
             kind = NUMBERED if factor.is_category else NUMBER
-            is_flag = expressions.is_condition(factor.expression)
+            is_flag = factor.expression.is_condition
             return Variable(factor.name, factor.expression, FLAG if is_flag else kind)
-        field = self.field(factor.expression[1], param)
+        field = self.field(factor.expression.value, param)
         if isinstance(field.dataType, T.BooleanType):
             return Variable(factor.name, factor.expression, FLAG)
         if factor.is_category and isinstance(field.dataType, T.AtomicType):
             kind = NUMBERED if isinstance(field.dataType, NUMERIC) else TEXT
-            return Variable(
-                factor.name, factor.expression, kind, data_type=data_type(field), is_declared=True
+            return Variable.of_column(
+                field.name, kind, data_type=data_type(field), is_declared=True
             )
-        return self.feature(factor.expression[1], param)
+        return self.feature(factor.expression.value, param)
 
-    def check(self, expression: expressions.Expression, param: str) -> None:
+    def check(self, expression: Expression, param: str) -> None:
         """Refuses arithmetic on what is no number."""
-        for name in expressions.columns(expression):
+        for name in expression.columns:
             self.field(name, param)
-        for kind, value in expressions.numeric_leaves(expression):
-            if kind == expressions.TEXT:
-                raise ValueError(
-                    f"The formula's text {value!r} can only be compared with a column."
-                )
-            if kind == expressions.COLUMN:
-                self.number(value, param)
+        for leaf in expression.numeric_leaves():
+            if leaf.kind == expressions.TEXT:
+                raise ValueError(f"The formula's text {leaf} can only be compared with a column.")
+            if leaf.is_column:
+                self.number(leaf.value, param)
 
     def check_as_fitted(self, variable: Variable, param: str) -> None:
         """Refuses a column whose type is not of the kind that the model was fitted on."""
         if variable.kind == TEXT:
-            _check_text_levels(variable, self.field(variable.expression[1], param))
+            _check_text_levels(variable, self.field(variable.expression.value, param))
         elif not variable.is_list:
             self.check(variable.expression, param)
             _check_numbered_levels(variable, self.type_of(variable))
-        elif not self.feature(variable.expression[1], param).is_list:
+        elif not self.feature(variable.expression.value, param).is_list:
             raise TypeError(f"Column {variable.name!r} must hold vectors, as it did in the fit.")
 
     def holds(self, response: Variable) -> bool:
         """Whether the response can be read. Numbers may be text, as a CSV's blank column is."""
-        if not all(name in self for name in expressions.columns(response.expression)):
+        if not all(name in self for name in response.expression.columns):
             return False
         if response.kind == TEXT:
-            return _spells_alike(response, self.field(response.expression[1]))
-        leaves = expressions.numeric_leaves(response.expression)
-        fields = (self.field(name) for kind, name in leaves if kind == expressions.COLUMN)
+            return _spells_alike(response, self.field(response.expression.value))
+        leaves = response.expression.numeric_leaves()
+        fields = (self.field(leaf.value) for leaf in leaves if leaf.is_column)
         return all(isinstance(field.dataType, NUMERIC + TEXTUAL) for field in fields)
 
     def type_of(self, variable: Variable) -> T.DataType | None:
         """That of its column, if it is a plain one."""
-        kind, *parts = variable.expression
-        return self.field(parts[0]).dataType if kind == expressions.COLUMN else None
+        expression = variable.expression
+        return self.field(expression.value).dataType if expression.is_column else None
 
     def labels(self, variable: Variable, alone: bool) -> dict[int, Label]:
         """A column's features' names by position. Beside others, as a VectorAssembler has them."""
@@ -165,26 +165,32 @@ class Schema:
     def values(self, df: DataFrame, names: Sequence[str]) -> list[Column]:
         """The columns, in types that SQL can take apart."""
         # `F.col` takes 2 ms, five times as long, but no setting makes it read a pattern.
-        own = [df[name] if name.isidentifier() else self.column(name) for name in names]
-        vectors = [is_vector(self.field(name).dataType) for name in names]
-        return [F.unwrap_udt(c) if vector else c for c, vector in zip(own, vectors, strict=True)]
+        columns = {name: df[name] if name.isidentifier() else self.column(name) for name in names}
+        return [
+            F.unwrap_udt(c) if is_vector(self.field(n).dataType) else c for n, c in columns.items()
+        ]
+
+    def described(self, name: str) -> variables.Column:
+        field, is_nested = self.field(name), self._key(name) not in self.index
+        collation = getattr(field.dataType, "collation", "").replace("UTF8_BINARY", "")
+        path = self._nested[self._key(name)][0] if is_nested else ()
+        return variables.Column(data_type(field), collation, path)
 
     def column(self, name: str) -> Column:
-        is_nested = self._key(name) not in self.index
-        return F.col(self._nested[self._key(name)][0] if is_nested else quoted(name))
+        return column(*self.described(name).path or [name])
 
     @cached_property
-    def _nested(self) -> dict[str, tuple[str, T.StructField]]:
-        """The fields of structs by their dotted names, each with its path in SQL."""
+    def _nested(self) -> dict[str, tuple[Path, T.StructField]]:
+        """The fields of structs by their dotted names."""
 
-        def within(path: str, outer: T.StructField) -> Iterator[tuple[str, T.StructField]]:
+        def within(path: Path, outer: T.StructField) -> Iterator[tuple[Path, T.StructField]]:
             for inner in outer.dataType if isinstance(outer.dataType, T.StructType) else ():
-                name = f"{outer.name}.{inner.name}"
-                field = T.StructField(name, inner.dataType, metadata=inner.metadata)
-                yield (inner_path := f"{path}.{quoted(inner.name)}"), field
+                inner_path = *path, inner.name
+                field = T.StructField(".".join(inner_path), inner.dataType, metadata=inner.metadata)
+                yield inner_path, field
                 yield from within(inner_path, field)
 
-        found = (pair for field in self.fields for pair in within(quoted(field.name), field))
+        found = (pair for field in self.fields for pair in within((field.name,), field))
         return {self._key(field.name): (path, field) for path, field in found}
 
     def _key(self, name: str) -> str:
@@ -238,9 +244,8 @@ def _check_numbered_levels(variable: Variable, kind: T.DataType | None) -> None:
     are_whole = bool(variable.levels) and not any("." in level for level in variable.levels)
     # A grouped model has no levels of its own to try.
     is_unknown = variable.data_type and not variable.levels and isinstance(kind, T.FloatType)
-    if variable.kind == NUMBERED and (
-        is_unknown or (variable.data_type == "float" and not are_whole)
-    ):
+    had_floats_digits = variable.data_type == "float" and not are_whole
+    if variable.kind == NUMBERED and (is_unknown or had_floats_digits):
         raise TypeError(
             f"Column {variable.name!r} is {kind.typeName()}, but was "
             f"{variable.data_type} in the fit. Read it in that type."

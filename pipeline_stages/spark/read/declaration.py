@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ...model import formula
-from ...model.encoding import Encoding, Term
-from ...model.formula import Factor
+from ...model.encoding import Encoding
+from ...model.formula.parser import Factor, parse
 from ...model.listing import listed
 from ...model.roles import Roles
+from ...model.terms import Product
 from ...model.variables import FLAG, NUMBER, Variable
 from .columns import Schema
 
@@ -15,40 +15,40 @@ def declared_encoding(schema: Schema, roles: Roles) -> Encoding:
     encoding = (
         _of_formula(schema, roles, roles.formula) if roles.formula else _of_columns(schema, roles)
     )
+    if roles.absorbed and encoding.absorbed:
+        raise ValueError("Both absorbCol and the formula name a factor to absorb. Set only one.")
     if roles.absorbed:
-        if encoding.absorbed:
-            raise ValueError(
-                "Both absorbCol and the formula name a factor to absorb. Set only one."
-            )
-        name = schema.field(roles.absorbed, "absorbCol").name
-        encoding = replace(
-            encoding, absorbed=_category(schema, Factor.of_column(name), "absorbCol")
-        )
+        factor = Factor.of_column(schema.field(roles.absorbed, "absorbCol").name)
+        encoding = replace(encoding, absorbed=_category(schema, factor, "absorbCol"))
     categories = [v.name for v in (*encoding.variables, encoding.response) if v.is_category]
     for name in roles.references:
-        if not any(schema.is_same(name, own) for own in categories):
+        if not any(schema.is_same(name, category) for category in categories):
             known = f"The categories are {listed(categories)}." if categories else "Leave it out."
             raise ValueError(f"referenceLevels names {name!r}, which is no category here. {known}")
-    return replace(encoding, intercept=encoding.intercept and not encoding.absorbed)
+    read = [v.expression for v in (*encoding.variables, encoding.absorbed) if v]
+    columns = {
+        name: schema.described(name) for e in (*read, *encoding.offsets) for name in e.columns
+    }
+    intercept = encoding.intercept and not encoding.absorbed
+    return replace(encoding, intercept=intercept, columns=columns)
 
 
 def _of_columns(schema: Schema, roles: Roles) -> Encoding:
     variables = tuple(schema.feature(name, roles.features_param) for name in roles.features)
     label = Factor.of_column(schema.field(roles.label, "labelCol").name)
-    terms = tuple(Term((at,)) for at in range(len(variables)))
-    return Encoding(variables, terms, _response(schema, roles, label, "labelCol"), roles.intercept)
+    return Encoding.additive(
+        variables, _response(schema, roles, label, "labelCol"), roles.intercept
+    )
 
 
 def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
     names = [field.name for field in schema.fields]
     others = [name for name in names if not any(schema.is_same(name, r) for r in roles.reserved)]
-    parsed = formula.parse(text, lambda name: schema.field(name, "formula").name, others)
+    parsed = parse(text, lambda name: schema.field(name, "formula").name, others)
     variables = tuple(schema.factor(factor, "formula") for factor in parsed.factors)
-    for term in parsed.terms:
-        if len(term) > 1 and (
-            lists := [variables[at].name for at in term if variables[at].is_list]
-        ):
-            raise ValueError(f"Column {lists[0]!r} holds vectors, which can only be a term alone.")
+    crossed = (variables[at] for term in parsed.terms if len(term) > 1 for at in term)
+    for variable in filter(lambda variable: variable.is_list, crossed):
+        raise ValueError(f"Column {variable.name!r} holds vectors, which can only be a term alone.")
     for offset in parsed.offsets:
         schema.check(offset, "formula")
     if parsed.trials and (roles.weight or not roles.takes_trials):
@@ -61,14 +61,14 @@ def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
         raise ValueError(f"The formula {text[:60]!r} has no term to fit. Add one, or an intercept.")
     return Encoding(
         variables,
-        tuple(map(Term, parsed.terms)),
+        tuple(map(Product, parsed.terms)),
         _response(schema, roles, parsed.response, "response"),
         intercept,
         parsed.offsets,
         _category(schema, parsed.absorbed, "formula") if parsed.absorbed else None,
         is_formula=True,
         trials=parsed.trials,
-    )
+    ).with_curves({at: f.curve for at, f in enumerate(parsed.factors) if f.curve})
 
 
 def _response(schema: Schema, roles: Roles, factor: Factor, param: str) -> Variable:

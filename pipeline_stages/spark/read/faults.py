@@ -5,9 +5,9 @@ from typing import Any
 
 from pyspark.sql import functions as F
 
-from ...model import expressions
 from ...model.encoding import Encoding
-from ...model.variables import Variable, is_like_an_id
+from ...model.listing import listed
+from ...model.variables import is_like_an_id
 from ...numerics.rows import FOLD, DataError, FeatureError, LabelError
 from . import audit as kinds
 from .audit import Audit
@@ -31,7 +31,7 @@ def named(error: DataError, encoding: Encoding) -> str:
     """The message of an error from the numerics, which know no names."""
     if isinstance(error, FeatureError):
         return f"Feature {encoding.names()[1 + error.feature]!r} {error}"
-    return f"{subject(encoding.response)} {error}" if isinstance(error, LabelError) else str(error)
+    return f"{encoding.response.subject} {error}" if isinstance(error, LabelError) else str(error)
 
 
 def refusal(message: str, source: Source, layout: Layout) -> ValueError:
@@ -43,7 +43,7 @@ def refusal(message: str, source: Source, layout: Layout) -> ValueError:
     estimate = F.approx_count_distinct(F.expr(source.names.level(variable)), 0.01)
     count = float(f"{source.selected.select(estimate).collect()[0][0]:.2g}")
     return ValueError(
-        f"{subject(variable)} has about {count:,.0f} levels, and this fit takes "
+        f"{variable.subject} has about {count:,.0f} levels, and this fit takes "
         f"{layout.most_levels[position]:,}. If it is an id, leave it out. "
         + (layout.limits.too_wide if isinstance(use, int) else "")
     )
@@ -54,14 +54,9 @@ def check_ids(encoding: Encoding, rows: int, source: Source) -> None:
     for variable in encoding.variables if WEIGHT not in source.numbers else ():
         if is_like_an_id(len(variable.levels), rows):
             raise ValueError(
-                f"{subject(variable)} has {len(variable.levels):,} levels in {rows:,} rows, "
+                f"{variable.subject} has {len(variable.levels):,} levels in {rows:,} rows, "
                 "like an id. Leave it out or, if it holds numbers, cast it to double."
             )
-
-
-def subject(variable: Variable) -> str:
-    is_column = variable.expression[0] == expressions.COLUMN
-    return f"{'Column' if is_column else 'Expression'} {variable.name!r}"
 
 
 def _problems(audit: Audit, source: Source, layout: Layout) -> Iterator[str]:
@@ -69,9 +64,9 @@ def _problems(audit: Audit, source: Source, layout: Layout) -> Iterator[str]:
         lengths = [(n, width) for (at, width), n in audit.widths.most_common() if at == index]
         if len(lengths) > 1:
             counts = ", ".join(f"{width:,} in {n:,} rows" for n, width in lengths[:MOST_SHOWN])
-            yield f"{subject(part[0])} has vectors of unequal length ({counts}). Make them equal."
+            yield f"{part[0].subject} has vectors of unequal length ({counts}). Make them equal."
         elif part and lengths and not lengths[0][1]:
-            yield f"{subject(part[0])} holds empty vectors."
+            yield f"{part[0].subject} holds empty vectors."
     for fault, count in sorted(audit.faults.items()):
         yield _describe(fault, f"in {count:,} of {audit.rows:,} rows", source, layout)
     if audit.clean and not audit.used:
@@ -96,9 +91,9 @@ def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout)
         case kinds.MISSING, role:
             return f"{_role(source, role)} is null, NaN or infinite {rows}. {SKIP}"
         case kinds.MISSING_PART, part:
-            return f"{subject(source.parts[part][0])} is null {rows}. {SKIP}"
+            return f"{source.parts[part][0].subject} is null {rows}. {SKIP}"
         case kinds.MISSING_LEVEL, position:
-            return f"{subject([*source.categories.values()][position])} is null {rows}. {SKIP}"
+            return f"{[*source.categories.values()][position].subject} is null {rows}. {SKIP}"
         case kinds.MISSING_FEATURE, part, position:
             return f"{_feature(source, part, position)} is null, NaN or infinite {rows}. {SKIP}"
         case (kinds.NEGATIVE_WEIGHT,):
@@ -106,27 +101,25 @@ def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout)
         case kinds.BAD_LABEL, position:
             rule = layout.label_rules[position]
             return f"{_role(source, LABEL)} {rule.fault} {rows}. {rule.remedy}"
-    return (
-        f"{_role(source, FOLD)} is no fold {rows}. Use whole numbers from 0 to {layout.folds - 1}."
-    )
+    remedy = f"Use whole numbers from 0 to {layout.folds - 1}."
+    return f"{_role(source, FOLD)} is no fold {rows}. {remedy}"
 
 
 def _role(source: Source, role: str) -> str:
     if role == LABEL:
-        return subject(source.encoding.response)
+        return source.encoding.response.subject
     if role in source.keys:
         return f"Column {source.keys[role]!r}"
-    first, *others = source.numbers[role]
-    if first[0] == expressions.COLUMN and not others:
-        return f"Column {first[1]!r}"
-    names = [name for own in (first, *others) for name in expressions.columns(own)]
-    return f"The {role} from {', '.join(map(repr, names))}"
+    value = source.numbers[role]
+    return (
+        f"Column {value.value!r}" if value.is_column else f"The {role} from {listed(value.columns)}"
+    )
 
 
 def _feature(source: Source, part: int, position: int) -> str:
     variables = source.parts[part]
     if not variables[0].is_list:
-        return subject(variables[position])
+        return variables[position].subject
     label = source.schema.labels(variables[0], alone=True).get(position)
     name = position if label is None else repr(label.text)
     return f"Feature {name} of column {variables[0].name!r}"

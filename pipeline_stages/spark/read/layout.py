@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...model.curves import Curve
 from ...numerics.families.family import LabelRule
 from .wire import Lists
 
@@ -28,9 +29,7 @@ class Limits:
 @dataclass(frozen=True)
 class Layout:
     """The Arrow columns: a list for each part, as `wire` packs it, then keys, then a list
-    of levels.
-
-    A part is a vector, an array, or a run of plain numbers.
+    of levels. A part is a vector, an array, or a run of plain numbers.
     """
 
     parts: int
@@ -43,6 +42,8 @@ class Layout:
     limits: Limits = Limits()
     crossings: tuple[tuple[int, ...], ...] = ()  # the categories that meet in a term
     has_exposures: bool = False  # whether an offset of minus infinity gives a mean of zero
+    curves: tuple[Curve, ...] = ()  # whose inputs are a row's last numbers
+    frequencies: bool = False
 
     @property
     def part_names(self) -> list[str]:

@@ -4,6 +4,7 @@ A block names its levels by 64-bit hashes, so that no later pass handles text.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -14,8 +15,9 @@ import pandas as pd
 import pyarrow as pa
 
 from ...model.columns import ColumnMaker
+from ...model.curves import Curve
 from ...model.encoding import RESPONSE, Encoding
-from ...numerics.linalg.matrices import Array
+from ...numerics.linalg.matrices import Array, Matrix, beside, dense, unmixed
 from ...numerics.rows import LEVEL, Block, DataError
 from .layout import Layout
 
@@ -55,8 +57,8 @@ class RawBlock(Block):
     categories: tuple[Coded, ...] = ()
 
     def take(self, rows: slice | Array) -> Self:
-        own = tuple(replace(coded, codes=coded.codes[rows]) for coded in self.categories)
-        return replace(super().take(rows), categories=own)
+        categories = tuple(replace(coded, codes=coded.codes[rows]) for coded in self.categories)
+        return replace(super().take(rows), categories=categories)
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,11 @@ class LevelWeights:
         """In one part. Too many levels are refused."""
         names, weights = self.parts[0]
         if len(self.parts) > 1:
-            encoded = pa.concat_arrays([own for own, _ in self.parts]).dictionary_encode()
-            each = np.concatenate([own for _, own in self.parts])
+            some_names, some_weights = zip(*self.parts, strict=True)
+            encoded, each = (
+                pa.concat_arrays(some_names).dictionary_encode(),
+                np.concatenate(some_weights),
+            )
             names, weights = encoded.dictionary, np.bincount(encoded.indices.to_numpy(), each)
         if len(names) > self.limit:
             raise TooManyLevels(self.position)
@@ -100,11 +105,12 @@ class LevelWeights:
 
 @dataclass(frozen=True)
 class LevelTally:
-    """The levels that occur, and the combinations of them in each of the layout's crossings."""
+    """What a formula learns: levels, their combinations in crossings, and each curve's tally."""
 
     weights: tuple[LevelWeights, ...] = ()
     cells: tuple[Array, ...] = ()  # as hashes
     most_cells: int = 0  # that are listed. A model with more is refused for its width.
+    curves: tuple[Any, ...] = ()
 
     @staticmethod
     def of(block: RawBlock, layout: Layout) -> LevelTally:
@@ -114,7 +120,10 @@ class LevelTally:
         )
         crossed = ([block.categories[at] for at in crossing] for crossing in layout.crossings)
         cells = (pd.unique(_mixed(c.hashes[c.codes] for c in coded)) for coded in crossed)
-        return LevelTally(weights, tuple(cells), 2 * layout.limits.width)
+        counts = block.w if layout.frequencies else np.ones(len(block.w))
+        inputs = zip(layout.curves, _last_columns(block, len(layout.curves)), strict=True)
+        curves = tuple(curve.tally(x, counts) for curve, x in inputs)
+        return LevelTally(weights, tuple(cells), 2 * layout.limits.width, curves)
 
     @staticmethod
     def of_model(encoding: Encoding, weight: float, layout: Layout) -> LevelTally:
@@ -132,22 +141,31 @@ class LevelTally:
     def merge(self, other: LevelTally) -> LevelTally:
         weights = map(LevelWeights.merge, self.weights, other.weights, strict=True)
         cells = map(np.union1d, self.cells, other.cells, strict=True)
-        return replace(
-            self, weights=tuple(weights), cells=tuple(some[: self.most_cells] for some in cells)
-        )
+        curves = tuple(a.merge(b) for a, b in zip(self.curves, other.curves, strict=True))
+        listed = tuple(some[: self.most_cells] for some in cells)
+        return LevelTally(tuple(weights), listed, self.most_cells, curves)
 
     def applied_to(
         self, declared: Encoding, references: Mapping[str, Any], keeps_every_level: bool
     ) -> Encoding:
-        """The encoding with these levels, and with the combinations that they lack."""
-        levels = [tally.by_name() for tally in self.weights]
-        encoding, empty_cells = declared.with_levels(levels, references, keeps_every_level), {}
-        for crossing, seen in zip(encoding.crossings(), self.cells, strict=True):
-            if math.prod(len(encoding.variables[at].levels) for at in crossing) <= self.most_cells:
-                empty_cells[crossing] = np.flatnonzero(
-                    ~np.isin(_all_cells(encoding, crossing), seen)
-                )
+        """The encoding with all that it had to learn."""
+        each = zip(declared.categories().items(), self.weights, strict=True)
+        found = {use: v.with_levels(w.by_name(), references.get(v.name)) for (use, v), w in each}
+        encoding = declared.with_contrasts(keeps_every_level, references).with_categories(found)
+        if declared.curves:
+            pairs = zip(declared.curves, self.curves, strict=True)
+            encoding = encoding.with_parameters([*c.parameters(tally) for c, tally in pairs])
+        empty_cells = {
+            crossing: np.flatnonzero(~np.isin(_all_cells(encoding, crossing), seen))
+            for crossing, seen in zip(encoding.crossings(), self.cells, strict=True)
+            if math.prod(len(encoding.variables[at].levels) for at in crossing) <= self.most_cells
+        }
         return replace(encoding, empty_cells={c: at for c, at in empty_cells.items() if len(at)})
+
+
+def _last_columns(block: Block, count: int) -> Array:
+    """(count, rows)."""
+    return dense(unmixed(block.x)[:, -count:]).T if count else np.zeros((0, 0))
 
 
 def _all_cells(encoding: Encoding, crossing: tuple[int, ...]) -> Array:
@@ -194,6 +212,8 @@ class Encoder:
     columns: ColumnMaker
     lookups: tuple[Lookup, ...]
     uses: tuple[int | str, ...]  # of each category: a variable's index, RESPONSE or LEVEL
+    curves: tuple[Curve, ...]
+    parameters: tuple[float, ...]
 
     @staticmethod
     def of(encoding: Encoding, last_is_unseen: bool = False) -> Encoder:
@@ -203,15 +223,24 @@ class Encoder:
             Lookup.of(v.levels, v.name, len(v.levels) - 1 if last_is_unseen else -1)
             for v in categories.values()
         )
-        return Encoder(ColumnMaker.of(encoding), lookups, tuple(categories))
+        curves = encoding.curves, encoding.parameters
+        return Encoder(ColumnMaker.of(encoding), lookups, tuple(categories), *curves)
 
     def codes(self, block: RawBlock) -> dict[int | str, Array]:
-        own = zip(self.uses, self.lookups, block.categories, strict=True)
-        return {use: lookup(coded) for use, lookup, coded in own}
+        each = zip(self.uses, self.lookups, block.categories, strict=True)
+        return {use: lookup(coded) for use, lookup, coded in each}
 
     def __call__(self, block: RawBlock) -> Block:
         codes = self.codes(block)
         y = codes[RESPONSE].astype(float) if RESPONSE in codes else block.y
         keys = {**block.keys, LEVEL: codes[LEVEL]} if LEVEL in codes else block.keys
-        x = self.columns(block.x, codes)  # type: ignore[arg-type]
+        x = self.columns(self._bent(block) if self.curves else block.x, codes)  # type: ignore[arg-type]
         return Block(x, y, block.w, block.offset, keys, block.partition, block.index)
+
+    def _bent(self, block: RawBlock) -> Matrix:
+        """The numbers, with the curves' columns in place of their inputs."""
+        count, parameters, columns = len(self.curves), iter(self.parameters), []
+        for curve, x in zip(self.curves, _last_columns(block, count), strict=True):
+            with np.errstate(all="ignore"):
+                columns += curve.columns(x, [*itertools.islice(parameters, curve.parameter_count)])
+        return beside([unmixed(block.x)[:, :-count], np.column_stack(columns)])

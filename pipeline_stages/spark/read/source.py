@@ -9,22 +9,22 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from ...model import expressions
+from ...model import offsets
 from ...model.encoding import RESPONSE, Encoding
-from ...model.expressions import Expression
+from ...model.expressions import Expression, column
 from ...model.roles import Roles
-from ...model.variables import NUMBER, Variable, parts_of
+from ...model.variables import Variable, parts_of
 from ...numerics.families.classes import MAX_CLASSES
 from ...numerics.families.family import Family
 from ...numerics.rows import CLUSTERS, FOLD, LEVEL
-from .. import sql
+from ..hashing import with_key
+from ..sql import Sql, sql
 from .aliases import Aliases
 from .audit import Audit, with_widths
 from .columns import Schema, check_frame
 from .declaration import declared_encoding
 from .layout import LABEL, MAX_LEVELS, OFFSET, WEIGHT, Layout, Limits
 from .levels import LevelTally
-from .wire import packed
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,8 @@ class Source:
     def checked(self) -> Source:
         """Refuses roles that the frame cannot fill."""
         roles = self.roles
-        for param, name in {
-            "weightCol": roles.weight,
-            "offsetCol": roles.offset,
-            "foldCol": roles.fold,
-        }.items():
+        numbers = {"weightCol": roles.weight, "offsetCol": roles.offset, "foldCol": roles.fold}
+        for param, name in numbers.items():
             if name:
                 self.schema.number(name, param)
         if self.encoding.trials:
@@ -58,7 +55,7 @@ class Source:
 
     @cached_property
     def parts(self) -> list[list[Variable]]:
-        return parts_of(self.encoding.variables)
+        return parts_of(self.encoding.inputs)
 
     @cached_property
     def categories(self) -> dict[int | str, Variable]:
@@ -67,32 +64,26 @@ class Source:
     @property
     def references(self) -> dict[str, Any]:
         """The roles' reference levels, by the categories' own names."""
-        named = itertools.product(self.categories.values(), self.roles.references.items())
-        return {
-            own.name: level for own, (name, level) in named if self.schema.is_same(name, own.name)
-        }
+        pairs = itertools.product(self.categories.values(), self.roles.references.items())
+        return {v.name: level for v, (name, level) in pairs if self.schema.is_same(name, v.name)}
 
     @cached_property
-    def numbers(self) -> dict[str, tuple[Expression, ...]]:
-        """For each role that a number plays, what adds up to that number."""
-        roles, response = self.roles, self.encoding.response
-        weight = self.encoding.weight(roles.weight)
-
-        def plain(name: str | None) -> tuple[Expression, ...]:
-            return (expressions.column(name),) if name else ()
-
-        summands = {
-            LABEL: () if response.is_category else (response.expression,),
-            WEIGHT: (weight,) if weight else (),
-            OFFSET: self.encoding.offsets + plain(roles.offset),
-            FOLD: plain(roles.fold),
+    def numbers(self) -> dict[str, Expression]:
+        """The value of each role that a number plays."""
+        roles, encoding = self.roles, self.encoding
+        summands = [*encoding.offsets, *([column(roles.offset)] if roles.offset else [])]
+        values = {
+            LABEL: None if encoding.response.is_category else encoding.response.expression,
+            WEIGHT: encoding.weight(roles.weight),
+            OFFSET: offsets.summed(summands) if summands else None,
+            FOLD: column(roles.fold) if roles.fold else None,
         }
-        return {role: own for role, own in summands.items() if own}
+        return {role: value for role, value in values.items() if value}
 
     @property
-    def needs_a_look(self) -> bool:
-        """Whether the model's columns are known only after a pass."""
-        return bool(self.categories) or any(v.is_list for v in self.encoding.variables)
+    def needs_a_first_pass(self) -> bool:
+        """Whether the model's columns are known only after one."""
+        return bool(self.categories) or any(v.is_list or v.curve for v in self.encoding.variables)
 
     @property
     def keys(self) -> dict[str, str]:
@@ -103,13 +94,17 @@ class Source:
         """The `family` says which labels are refused."""
         most = {RESPONSE: MAX_CLASSES, LEVEL: MAX_LEVELS}
         levels = tuple(most.get(str(use), limits.levels) for use in self.categories)
-        columns = len(self.parts), tuple(self.numbers), tuple(self.keys), levels
-        label_rules = family.label_rules if family else ()
-        has_exposures = family is not None and family.link.takes_exposures
         places = {use: place for place, use in enumerate(self.categories)}
-        crossings = tuple(tuple(places[at] for at in some) for some in self.encoding.crossings())
-        rules = self.roles.skip, label_rules, folds, limits
-        return Layout(*columns, *rules, crossings, has_exposures)
+        return Layout(
+            *(len(self.parts), tuple(self.numbers), tuple(self.keys), levels, self.roles.skip),
+            label_rules=family.label_rules if family else (),
+            folds=folds,
+            limits=limits,
+            crossings=tuple(tuple(map(places.__getitem__, c)) for c in self.encoding.crossings()),
+            has_exposures=family is not None and family.link.takes_exposures,
+            curves=self.encoding.curves,
+            frequencies=self.roles.frequencies,
+        )
 
     def fitted(self, audit: Audit, levels: LevelTally) -> Encoding:
         """The encoding, with the widths of a pass's audit and the levels that it has found."""
@@ -123,15 +118,14 @@ class Source:
         frame, alone = {field.name for field in self.schema.fields}, len(encoding.variables) == 1
 
         def named(variable: Variable) -> Variable:
-            own = self.schema.labels(variable, alone)
-            factors = {at: label.factor(frame) for at, label in own.items()}
+            labels = self.schema.labels(variable, alone)
+            factors = {at: label.factor(frame) for at, label in labels.items()}
             return replace(
-                variable, labels={at: label.text for at, label in own.items()}, factors=factors
+                variable, labels={at: x.text for at, x in labels.items()}, factors=factors
             )
 
-        return replace(
-            encoding, variables=tuple(named(v) if v.is_list else v for v in encoding.variables)
-        )
+        variables = tuple(named(v) if v.is_list else v for v in encoding.variables)
+        return replace(encoding, variables=variables)
 
     @cached_property
     def selected(self) -> DataFrame:
@@ -139,51 +133,37 @@ class Source:
         aliases = self.names.aliases
         frame = self.df.select(self.schema.values(self.df, [*aliases])).toDF(*aliases.values())
         for key, name in self.keys.items():
-            alias, kind = aliases[name], self.schema.field(name, "clusterCol").dataType
-            is_missing = f"{alias} IS NULL" + f" OR isnan({alias})" * (
-                kind.typeName() in ("float", "double")
+            value, kind = F.col(aliases[name]), self.schema.field(name, "clusterCol").dataType
+            is_present = value.isNotNull()
+            if kind.typeName() in ("float", "double"):
+                is_present &= ~F.isnan(value)
+            frame = with_key(frame, key, [(value, kind)]).withColumn(
+                key, F.when(is_present, F.col(key))
             )
-            frame = sql.with_key(frame, key, [F.col(alias)], [kind])
-            frame = frame.withColumn(key, F.expr(f"if({is_missing}, NULL, {key})"))
         return frame
 
     def packed(
-        self,
-        selected: DataFrame,
-        partition: str = "spark_partition_id()",
-        others: Sequence[str] = (),
+        self, rows: DataFrame, partition: str = "spark_partition_id()", others: Sequence[str] = ()
     ) -> DataFrame:
-        """The frame of a `Layout`, from `selected` or a rearrangement of it."""
-        leading = [partition] + [
-            self.names.offset(summands) if role == OFFSET else self.names.value(*summands)
-            for role, summands in self.numbers.items()
+        """The frame of a `Layout`, from the `selected` rows or a rearrangement of them."""
+        leading = [Sql(partition), *map(self.names.value, self.numbers.values())]
+        lists = [
+            sql(t"{self.names.packed(part, [] if at else leading)} AS part{at}")
+            for at, part in enumerate(self.parts)
         ]
-        lists = []
-        for at, part in enumerate(self.parts):
-            kind = part[0].kind if part else NUMBER
-            own = [
-                self.names.value(v.expression) if kind == NUMBER else self.names.name(v.name)
-                for v in part
-            ]
-            lists.append(f"{packed(kind, own, [] if at else leading)} AS part{at}")
-        levels = [f"{sql.array(map(self.names.level, self.categories.values()))} AS levels"] * bool(
-            self.categories
-        )
-        return selected.selectExpr(*lists, *self.keys, *levels, *others)
+        levels = [self.names.level(variable) for variable in self.categories.values()]
+        texts = [sql(t"array({levels}) AS levels")] if levels else []
+        return rows.selectExpr(*lists, *self.keys, *texts, *others)
 
     @cached_property
     def names(self) -> Aliases:
         """Those of the columns in `selected`."""
-        variables = [*self.encoding.variables, *self.categories.values()]
-        read = [*(v.expression for v in variables), *itertools.chain(*self.numbers.values())]
-        names = [
-            *(name for own in read for name in expressions.columns(own)),
-            *self.keys.values(),
-            *self.roles.others,
-        ]
-        return Aliases(
-            self.schema, {name: f"c{at}" for at, name in enumerate(dict.fromkeys(names))}
+        variables = [*self.encoding.inputs, *self.categories.values()]
+        read = [*(variable.expression for variable in variables), *self.numbers.values()]
+        names = dict.fromkeys(
+            [*(*e.columns for e in read), *self.keys.values(), *self.roles.others]
         )
+        return Aliases(self.schema, {name: Sql(f"c{at}") for at, name in enumerate(names)})
 
 
 def check_batch(df: DataFrame) -> None:

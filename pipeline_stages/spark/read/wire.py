@@ -1,4 +1,4 @@
-"""Features on their way from the JVM to Python: the SQL that packs a row, and its unpacking.
+"""Features on their way from the JVM to Python, as `Aliases.packed` sends them.
 
 Spark's Arrow writer pays for every column of every row, and more for a null. So a row travels as
 one list of doubles: some leading numbers, a tag, and a body.
@@ -16,33 +16,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from ...model.variables import ARRAY, NUMBER
 from ...numerics.linalg.matrices import Array, Matrix
 from ...numerics.rows import DataError
 
 DENSE = -1
-
-
-def packed(kind: str, names: list[str], leading: list[str]) -> str:
-    """SQL for the list. `names` are plain columns, or one array, or one unwrapped vector."""
-
-    def start(*rest: str | int) -> str:
-        return f"array({', '.join(f'double({value})' for value in (*leading, *rest))})"
-
-    if kind == NUMBER:
-        return start(DENSE, *names)
-    (name,) = names
-    if kind == ARRAY:
-        cases = f"ELSE concat({start(DENSE)}, CAST({name} AS array<double>))"
-    else:
-        size, values = f"{name}.size", f"{name}.values"
-        indices = f"CAST({name}.indices AS array<double>)"
-        cases = f"""
-            WHEN {size} IS NULL THEN concat({start(DENSE)}, {values})
-            WHEN get({values}, 0) = 1 AND array_min({values}) = 1 AND array_max({values}) = 1
-                THEN concat({start(f"-2D - {size}")}, {indices})
-            ELSE concat({start(size)}, {indices}, {values})"""
-    return f"CASE WHEN {name} IS NULL THEN {start('NULL')} {cases} END"
 
 
 @dataclass(frozen=True)

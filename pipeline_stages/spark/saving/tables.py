@@ -1,26 +1,23 @@
 """The driver's tables and bytes as Parquet folders, on any file system that Spark has."""
 
-import contextlib
-import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from urllib.parse import unquote, urlparse
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
+from ...model.saved.folder import PIECE_BYTES, Folder, check_rows, mapped_table
 from ..groups.lasting import checkpointed
 
-TYPES = {"int64": "long", "double": "double", "string": "string", "binary": "binary"}
-FILE_BYTES, PIECE_BYTES = 2**24, 2**20  # so that no large table ever sits whole in the JVM
-PIECES = "piece long, bytes binary"
-
-
-class Broken(OSError):
-    """Files were read, and do not hold what was written."""
+FILE_BYTES, FETCHED_ROWS = 2**24, 2**18  # so that no large table ever sits whole in the JVM
+# What Spark says of files that are missing or broken. Any other failure may be the session's.
+DAMAGE = re.compile(
+    "PATH_NOT_FOUND|CANNOT_READ_FILE_FOOTER|ChecksumException|UNABLE_TO_INFER_SCHEMA|"
+    "ParquetDecodingException|can not read class"
+)
 
 
 def as_written(path: str) -> str:
@@ -28,8 +25,14 @@ def as_written(path: str) -> str:
     return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
 
 
+def sql_type(kind: pa.DataType) -> str:
+    if pa.types.is_list(kind):
+        return f"array<{sql_type(kind.value_type)}>"
+    return {"int64": "long", "int32": "int"}.get(str(kind), str(kind))
+
+
 def schema_of(table: pa.Table) -> str:
-    return ", ".join(f"`{field.name}` {TYPES[str(field.type)]}" for field in table.schema)
+    return ", ".join(f"`{field.name}` {sql_type(field.type)}" for field in table.schema)
 
 
 def as_frames(spark: SparkSession, table: pa.Table) -> Iterator[DataFrame]:
@@ -57,63 +60,37 @@ def write_table(spark: SparkSession, path: str, table: pa.Table | DataFrame) -> 
         frame.write.parquet(path, mode="append")
 
 
-def read_frame(spark: SparkSession, path: str, rows: int) -> DataFrame:
-    """A copy on the executors, which outlasts the folder."""
-    frame = checkpointed(spark.read.parquet(as_written(path)))
-    if (found := frame.count()) != rows:
-        raise Broken(f"{path} has {found:,} of its {rows:,} rows.")
-    return frame
+@dataclass(frozen=True)
+class SparkFolder(Folder):
+    spark: SparkSession
 
+    def metadata_line(self) -> str:
+        # Twice, since for a single path that is missing Spark logs a long trace.
+        return str(self.spark.read.text([self._pattern("metadata")] * 2).collect()[0][0])
 
-def in_pieces(payload: bytes) -> pa.Table:
-    bounds = np.append(np.arange(0, len(payload), PIECE_BYTES), len(payload)).astype(np.int32)
-    pieces = pa.Array.from_buffers(
-        pa.binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(payload)]
-    )
-    return pa.table({"piece": np.arange(len(pieces)), "bytes": pieces})
-
-
-def table_reader(
-    spark: SparkSession, path: str, schema: str, rows: int, step: int
-) -> Callable[[], pa.Table]:
-    """A function that gives the table, whatever has since become of the folder.
-
-    Its first column numbers the rows. Files on this machine are only mapped into memory now, which
-    keeps them readable after they are deleted. Others are fetched at once, `step` rows at a time.
-    """
-    pattern = as_written(path)
-    frame = spark.read.schema(schema).parquet(pattern, pattern)  # one missing path logs a trace
-    urls, number = (
-        [urlparse(name) for name in set(frame.inputFiles())],
-        schema.split()[0].strip("`"),
-    )
-    if all(url.scheme == "file" and os.path.isfile(unquote(url.path)) for url in urls):
-        mapped = [pa.memory_map(unquote(url.path)).read_buffer() for url in urls]
-        with _decoding():
-            files = [pq.ParquetFile(pa.BufferReader(buffer)) for buffer in mapped]
-        found = sum(file.metadata.num_rows for file in files)
-        parts = [_decoding()(file.read) for file in files]
-    else:
-        frame = spark.read.schema(schema).parquet(pattern)
-        fetched = [
+    def table(self, name: str, schema: str, rows: int) -> Callable[[], pa.Table]:
+        """Files that are not on this machine are fetched at once, some rows at a time."""
+        reader, pattern = self.spark.read.schema(schema), self._pattern(name)
+        urls = [urlparse(file) for file in set(reader.parquet(pattern, pattern).inputFiles())]
+        if all(url.scheme == "file" and os.path.isfile(unquote(url.path)) for url in urls):
+            return mapped_table([unquote(url.path) for url in urls], rows)
+        frame, number = reader.parquet(pattern), schema.split()[0].strip("`")
+        step = FILE_BYTES // PIECE_BYTES if number == "piece" else FETCHED_ROWS
+        parts = [
             frame.where(f"{number} >= {at} AND {number} < {at + step}").toArrow()
             for at in range(0, rows, step)
         ]
-        found, parts = (
-            sum(map(len, fetched)),
-            [functools.partial(pa.table, part) for part in fetched],
-        )
-    if found != rows:
-        raise Broken(f"{path} has {found:,} of its {rows:,} rows.")
-    return lambda: pa.concat_tables([part() for part in parts], promote_options="default").sort_by(
-        number
-    )
+        check_rows(sum(map(len, parts)), rows)
+        return lambda: pa.concat_tables(parts).sort_by(number)
 
+    def frame(self, name: str, rows: int) -> DataFrame:
+        """A copy on the executors, which outlasts the folder."""
+        frame = checkpointed(self.spark.read.parquet(self._pattern(name)))
+        check_rows(frame.count(), rows)
+        return frame
 
-@contextlib.contextmanager
-def _decoding() -> Iterator[None]:
-    """Of bytes that are already in memory, where any failure is theirs."""
-    try:
-        yield
-    except (pa.ArrowInvalid, OSError) as error:
-        raise Broken(str(error)) from error
+    def is_damage(self, error: Exception) -> bool:
+        return super().is_damage(error) or bool(DAMAGE.search(str(error)))
+
+    def _pattern(self, name: str) -> str:
+        return as_written(f"{self.path}/{name}")

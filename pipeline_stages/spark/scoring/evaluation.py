@@ -1,6 +1,7 @@
 """A model's predictions on a frame, and passes over them for the metrics."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from ...model import expressions
+from ...model.expressions import ONE
 from ...model.predictor import Predictor
 from ...model.roles import Roles
 from ...model.variables import Variable
@@ -23,11 +24,10 @@ from ..passes.training_data import TrainingData, opened
 from ..read.columns import Schema
 from ..read.layout import Limits
 from ..read.source import Source
-from ..sql import column
+from ..sql import Sql, column, sql
 from . import row_columns
 from .layers import Layers
-from .margins import Reading, add_margin
-from .response import response_sql
+from .reading import Reading
 
 # Columns that the public frames leave out.
 Y, W = "label of the evaluation", "weight of the evaluation"
@@ -47,50 +47,41 @@ class Scored:
     storage: str
     without_singletons: bool = False  # of an absorbed factor, as in the fit's own figures
 
-    @property
-    def y(self) -> Column:
-        return column(Y)
-
-    @property
-    def w(self) -> Column:
-        return column(W)
-
     @cached_property
     def response(self) -> Variable:
         return self.predictor_for(None).encoding.response
 
     @cached_property
     def labelled(self) -> DataFrame:
-        """The predictions, with `y` and `w`."""
+        """The predictions, with Y and W."""
         rows = self.transform(self.usable.drop(*self.outputs.values()))
         predictor = self.predictor_for(None)
         if not (self.without_singletons and (absorbed := predictor.encoding.absorbed)):
             return rows
         level = Window.partitionBy(Schema(rows).column(absorbed.name))
         is_frequency = predictor.fit.observations != predictor.fit.rows
-        count = F.sum(self.w if is_frequency else F.signum(self.w)).over(level)
-        return (
-            rows.withColumn(f"{W} count", count).where(column(f"{W} count") > 1).drop(f"{W} count")
-        )
+        count = F.sum(column(W) if is_frequency else F.signum(column(W))).over(level)
+        name = f"{W} count"
+        return rows.withColumn(name, count).where(column(name) > 1).drop(name)
 
     @cached_property
     def usable(self) -> DataFrame:
-        """The rows with `y` and `w`, less any that are skipped for those."""
+        """The rows with Y and W, less any that are skipped for those."""
         schema = Schema(self.rows)
         schema.check_as_fitted(self.response, "labelCol")
         if self.weight:
             schema.number(self.weight, "weightCol")
-        weight = self.predictor_for(None).encoding.weight(self.weight) or expressions.ONE
+        weight = self.predictor_for(None).encoding.weight(self.weight) or ONE
         layers = Layers(self.rows, schema, [self.response.expression, weight])
-        y = response_sql(layers, self.response, "null" if self.skip else "error")
+        y = layers.response(self.response, "null" if self.skip else "error")
         rows = layers.finish([F.expr(y).alias(Y), F.expr(layers.value(weight)).alias(W)])
-        return rows.where(is_finite(self.y) & is_finite(self.w)) if self.skip else rows
+        return rows.where(is_finite(column(Y)) & is_finite(column(W))) if self.skip else rows
 
-    def reading(self) -> tuple[Reading, str, str]:
-        """Of the usable rows, with the names of their `y` and `w`."""
+    def reading(self) -> tuple[Reading, Sql, Sql]:
+        """Of the usable rows, with the names of their Y and W."""
         schema = Schema(self.usable)
         reading = Reading(self.usable, schema, self.predictor_for(schema))
-        y, w = reading.layers.add_columns([self.y, self.w])
+        y, w = reading.layers.add_columns([column(Y), column(W)])
         return reading, y, w
 
     @property
@@ -98,10 +89,10 @@ class Scored:
         return self.labelled.drop(Y, W)
 
     def error_moments(self) -> Moments:
-        residual = self.y - self._output("predictionCol")
+        residual = column(Y) - self._output("predictionCol")
         features = self._output("predictionCol"), residual, F.abs(residual)
         # A missing label should be reported as that, and not as a missing residual too.
-        present = [F.when(is_finite(self.y), value).otherwise(0.0) for value in features]
+        present = [F.when(is_finite(column(Y)), value).otherwise(0.0) for value in features]
         with self._opened(self.labelled, present) as data:
             return data.reduce(Moments.of, Moments.merge)
 
@@ -112,7 +103,9 @@ class Scored:
 
     def area_under_roc(self) -> float:
         score = vector_to_array(self._output("probabilityCol"))[1]
-        rows = self.labelled.select(score, self.y, self.w).toDF("rawPrediction", "label", "weight")
+        rows = self.labelled.select(score, column(Y), column(W)).toDF(
+            "rawPrediction", "label", "weight"
+        )
         return BinaryClassificationEvaluator(weightCol="weight").evaluate(rows)
 
     def residuals(self, kind: str, name: str) -> DataFrame:
@@ -137,28 +130,25 @@ class Scored:
         if kind not in ("response", "weighted"):
             return row_columns.residuals(*self.reading())
         fitted = self._output("predictionCol")
-        residual = (self.y - fitted) * (F.sqrt(self.w) if kind == "weighted" else 1)
+        residual = (column(Y) - fitted) * (F.sqrt(column(W)) if kind == "weighted" else 1)
         return self.labelled.select(fitted, residual).toDF("fitted", kind)
 
     def linear_predictors(self) -> contextlib.AbstractContextManager[TrainingData]:
         reading, *_ = self.reading()
-        margin, is_unexposed = add_margin(reading), reading.is_unexposed or "false"
-        feature = F.expr(f"if({is_unexposed}, 0D, {margin} - {reading.offset or 0})")
-        offset = F.expr(f"if({is_unexposed}, {margin}, {reading.offset or 0})")
+        margin, is_unexposed = reading.add_margin(), reading.is_unexposed or Sql("false")
+        feature = F.expr(sql(t"if({is_unexposed}, 0D, {margin} - {reading.offset or 0})"))
+        offset = F.expr(sql(t"if({is_unexposed}, {margin}, {reading.offset or 0})"))
         return self._opened(reading.layers.df, [feature], offset if reading.offset else None)
 
     @contextlib.contextmanager
     def _opened(
-        self,
-        rows: DataFrame,
-        features: list[Column],
-        offset: Column | None = None,
+        self, rows: DataFrame, features: list[Column], offset: Column | None = None
     ) -> Iterator[TrainingData]:
         """Labels and weights are checked as in a fit, under their own names."""
         label = self.response.name
         names = tuple(f"{label} score {index}" for index in range(len(features)))
         weight = self.weight if self.weight and self.weight != label else f"{label} weight"
-        columns = dict(zip(names, features, strict=True)) | {label: self.y, weight: self.w}
+        columns = dict(zip(names, features, strict=True)) | {label: column(Y), weight: column(W)}
         roles = Roles(names, label=label, weight=weight)
         if offset is not None:
             columns[f"{label} offset"], roles = offset, replace(roles, offset=f"{label} offset")
@@ -174,4 +164,4 @@ class Scored:
 
 
 def is_finite(value: Column) -> Column:
-    return F.abs(value) < F.expr(expressions.INFINITY)  # in Spark SQL, NaN is above everything
+    return F.abs(value) < math.inf  # in Spark SQL, NaN is above everything

@@ -21,14 +21,14 @@ def usable_rows(
 ) -> tuple[Array, Lists, Matrix]:
     """Which rows have all their numbers, and of those the first lists and the numbers."""
 
-    def unpacked(own: list[pa.Array]) -> list[Lists]:
-        return [Lists.of(part, 0 if at else leading) for at, part in enumerate(own)]
+    def unpacked(some: list[pa.Array]) -> list[Lists]:
+        return [Lists.of(part, 0 if at else leading) for at, part in enumerate(some)]
 
     parts = unpacked(lists)
     usable = np.all([part.widths == width for part, width in zip(parts, widths, strict=True)], 0)
     for at in range(leading):
         usable &= np.isfinite(parts[0].at(at))
-    parts = parts if usable.all() else unpacked([own.filter(pa.array(usable)) for own in lists])
+    parts = parts if usable.all() else unpacked([part.filter(pa.array(usable)) for part in lists])
     return usable, parts[0], beside([p.matrix(w) for p, w in zip(parts, widths, strict=True)])
 
 
@@ -50,9 +50,7 @@ class RowColumns:
 
     def __call__(self, lists: list[pa.Array]) -> tuple[Array, Matrix]:
         usable, first, numbers = usable_rows(lists, self.widths, len(self.categories))
-        codes = {
-            variable: first.at(at).astype(np.int32) for at, variable in enumerate(self.categories)
-        }
+        codes = {use: first.at(at).astype(np.int32) for at, use in enumerate(self.categories)}
         return usable, self.maker(numbers, codes)
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from scipy import sparse
 
-from ...model import expressions
 from ...model.effects import effects_of
 from ...model.encoding import Encoding
+from ...model.expressions import ZERO
 from ...model.fitted import FittedModel
 from ...model.predictor import Predictor
 from ...model.roles import Roles
@@ -25,19 +25,17 @@ from ..read.layout import Limits
 from ..read.levels import Encoder, RawBlock
 from ..read.source import Source
 
-NO_LABEL = Variable("", expressions.ZERO, NUMBER)
+NO_LABEL = Variable("", ZERO, NUMBER)
 UNSEEN = "\0unseen"  # a level that stands for all that the fit did not see
 
 
 def marginal_effects(
-    df: DataFrame, record: FittedModel, predictor: Predictor, weight: str | None, storage: str
+    df: DataFrame, fitted: FittedModel, predictor: Predictor, weight: str | None, storage: str
 ) -> pd.DataFrame:
     """An effect that a dropped or a separated term leaves undetermined has no standard error."""
-    fit, covariance, averages = record.fit, covariance_of(record.fit), predictor.unseen == "average"
-    encoding, coefficients = (
-        predictor.encoding,
-        fit.estimates.reshape(-1, fit.coefficients.shape[1]),
-    )
+    fit, covariance, averages = fitted.fit, covariance_of(fitted.fit), predictor.unseen == "average"
+    encoding = predictor.encoding
+    coefficients = fit.estimates.reshape(-1, fit.coefficients.shape[1])
     from_estimates = sparse.eye_array(coefficients.shape[1])
     if averages:
         encoding, coefficients, from_estimates = _with_unseen_levels(predictor, coefficients)
@@ -47,10 +45,8 @@ def marginal_effects(
 
     encoding = replace(encoding, response=NO_LABEL, offsets=predictor.offsets, absorbed=None)
     roles = Roles(weight=weight, skip=predictor.invalid != "error")
-    source, encoder = (
-        Source(df, Schema(df), roles, encoding).checked(),
-        Encoder.of(encoding, averages),
-    )
+    source = Source(df, Schema(df), roles, encoding).checked()
+    encoder = Encoder.of(encoding, averages)
     layout = replace(source.layout(Limits()), has_exposures=predictor.has_exposures)
 
     def of(block: RawBlock) -> tuple[float, Array, Array]:
@@ -67,9 +63,9 @@ def marginal_effects(
     combinations = gradients.reshape(len(estimates), -1) / weights
     errors = np.linalg.norm(covariance.root_of(combinations), axis=1)
     # A separated or withheld coefficient spoils the effects of its own term.
-    unknown = {record.encoding.names()[at] for at in fit.positions[[*fit.separated, *fit.withheld]]}
+    unknown = {fitted.encoding.names()[at] for at in fit.positions[[*fit.separated, *fit.withheld]]}
     errors[np.tile([name in unknown for name in names], len(errors) // len(names))] = np.nan
-    is_lost = inestimable(record, combinations).any(axis=1)
+    is_lost = inestimable(fitted, combinations).any(axis=1)
     estimates[is_lost] = errors[is_lost] = np.nan
     index = pd.Index(names, name="term")
     if len(fit.coefficients) > 1:
@@ -83,12 +79,12 @@ def _with_unseen_levels(predictor: Predictor, estimates: Array) -> tuple[Encodin
     That is its encoding, its coefficients, and their derivatives in the (c, 1 + p) `estimates`.
     """
     encoding, coefficients, derivatives = predictor.encoding, [estimates[:, :1]], [np.eye(1)]
-    for term, span in encoding.spans():
-        slopes, unit = estimates[:, 1:][:, span], sparse.eye_array(span.stop - span.start)
-        if encoding.categories_of(term):
-            effects = predictor.effects(term, span, slopes)
+    for term in encoding.terms:
+        slopes, unit = estimates[:, 1:][:, term.span], sparse.eye_array(len(term.columns))
+        if term.categories:
+            effects = predictor.effects(term, slopes)
             slopes = effects.reshape(-1, len(estimates), order="F").T
-            unit = predictor.linear_effects(term, span, unit.toarray())
+            unit = predictor.linear_effects(term, unit.toarray())
             unit = unit.reshape(slopes.shape[1], unit.shape[-1], order="F")
         coefficients.append(slopes)
         derivatives.append(unit)

@@ -3,35 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...model import expressions
-from ...model.encoding import Encoding, Term
+from ...model.encoding import Encoding
 from ...model.labels import Label, check_same_features
 from ...model.listing import listed
 from ..read.columns import Schema
 
 
-def matched(
-    encoding: Encoding, schema: Schema | None, names: Sequence[str], param: str
-) -> Encoding:
-    """`names` are the feature columns, which need not be those of the fit.
-
-    A formula names its own.
-    """
-    if not encoding.is_formula and schema and not encoding.has_categories:
+def matched(encoding: Encoding, schema: Schema, names: Sequence[str], param: str) -> Encoding:
+    """Refuses columns that are not of the fit's kind. `names` are the feature columns."""
+    if not (encoding.is_formula or encoding.has_categories):
         encoding = _regrouped(encoding, schema, names, param)
-    elif not encoding.is_formula:
-        if len(names) != len(encoding.variables) and not (schema or encoding.has_categories):
-            return encoding
-        if len(names) != len(encoding.variables):
-            raise ValueError(
-                f"The model takes {len(encoding.variables)} columns, which {listed(names)} are not."
-            )
-        own = zip(encoding.variables, names, strict=True)
-        renamed = (replace(v, name=name, expression=expressions.column(name)) for v, name in own)
-        encoding = replace(encoding, variables=tuple(renamed))
-    if schema is None:
-        return encoding
-
     variables, alone = list(encoding.variables), len(encoding.variables) == 1
     for at, variable in enumerate(variables):
         schema.check_as_fitted(variable, "formula" if encoding.is_formula else param)
@@ -44,8 +25,7 @@ def matched(
 
 
 def _regrouped(encoding: Encoding, schema: Schema, names: Sequence[str], param: str) -> Encoding:
-    """Numbers may come as one vector in the fit and as plain columns now, or the other way
-    round."""
+    """Numbers may come as one vector in the fit and as plain columns now, or the reverse."""
     variables = [schema.feature(name, param) for name in names]
     for variable in variables:
         if variable.is_category:
@@ -58,13 +38,12 @@ def _regrouped(encoding: Encoding, schema: Schema, names: Sequence[str], param: 
             f"The model takes {encoding.width:,} features, which {listed(names)} are not."
         )
 
-    terms = tuple(Term((at,), (False,)) for at in range(len(variables)))
-    sized = tuple(replace(v, width=width) for v, width in zip(variables, widths, strict=True))
-    result = replace(encoding, variables=sized, terms=terms)
+    sized = [replace(v, width=width) for v, width in zip(variables, widths, strict=True)]
+    result = Encoding.additive(sized, encoding.response, encoding.intercept)
+    result = replace(encoding, variables=result.variables, products=result.products)
     given: dict[int, Label] = {}
-    for variable, start in zip(sized, result.bounds, strict=False):
-        given |= {
-            start + at: label for at, label in schema.labels(variable, len(sized) == 1).items()
-        }
+    for term in result.terms:
+        labels = schema.labels(term.variables[0], alone=len(sized) == 1)
+        given |= {term.start + at: label for at, label in labels.items()}
     check_same_features(encoding.labels(), given)
     return result

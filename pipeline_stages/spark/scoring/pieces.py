@@ -9,104 +9,91 @@ One short sum is faster left in the fusion, with each partial sum in a method of
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from ...model.expressions import double, is_finite
 from ...numerics.linalg.matrices import Array
-from .. import sql
+from ..sql import Sql, in_own_method, is_finite, literal, sql, total
 from .layers import Layers, is_large
 
 MOST_WRITTEN_TERMS = 512  # past which several predictors share one loop
 TERMS_PER_METHOD = 16
 
 
-@dataclass(frozen=True)
-class Pieces:
-    """An array column with `count` partial sums for each predictor in turn."""
-
-    name: str
-    count: int
-
-    def total(self, predictor: str) -> str:
-        first = "" if predictor == "0" else f"{predictor} * {self.count} + "
-        return sql.total([f"get({self.name}, {first}{at})" for at in range(self.count)])
-
-
-@dataclass(frozen=True)
-class Summand:
+class Summand(NamedTuple):
     """A coefficient, which the codes of a row's levels may choose, times some of its numbers."""
 
     effects: Array  # with an axis for each code, and the predictors last
-    codes: Sequence[str] = ()
-    numbers: Sequence[str] = ()
-
-    @property
-    def index(self) -> str:
-        """Of the first predictor's effect, among the flat `effects`."""
-        strides = [int(np.prod(self.effects.shape[axis + 1 :])) for axis in range(len(self.codes))]
-        return " + ".join(["0", *map("{} * {}".format, self.codes, strides, strict=False)])
+    codes: Sequence[Sql] = ()
+    numbers: Sequence[Sql] = ()
 
 
-def scalar_pieces(
-    layers: Layers, summands: list[Summand], checks: dict[str, str], strict: bool, fused: bool
-) -> Pieces:
-    """`checks` has the message for each SQL value that, if `strict`, must be finite."""
+def flat_index(shape: Sequence[int], codes: Sequence[Sql]) -> Sql:
+    """Of the first item with these codes on an array's leading axes."""
+    steps = (sql(t"{code} * {math.prod(shape[axis + 1 :])}") for axis, code in enumerate(codes))
+    return Sql(" + ".join(["0", *steps]))
+
+
+def scalar_sum(
+    layers: Layers, summands: list[Summand], checks: dict[Sql, str], strict: bool, fused: bool
+) -> Sql:
+    """The sum for the only predictor, or for predictor `k` of several.
+
+    `checks` has the message for each value that, if `strict`, must be finite.
+    """
     predictors = summands[0].effects.shape[-1]
     is_looped = predictors > 1 and predictors * len(summands) > MOST_WRITTEN_TERMS
-    places = _places(layers, {at: own for at, own in enumerate(summands) if own.codes or is_looped})
+    places = _places(layers, {at: s for at, s in enumerate(summands) if s.codes or is_looped})
 
-    def terms(predictor: int | str) -> Iterable[str]:
-        for at, own in enumerate(summands):
+    def terms(predictor: int | Sql) -> Iterable[Sql]:
+        for at, (effects, _, numbers) in enumerate(summands):
             if at in places:
-                table, start = places[at]
-                effect = f"get({table}, {start} + {predictor})"
+                effect = sql(t"get({places[at][0]}, {places[at][1]} + {predictor})")
             else:
-                effect = double(float(own.effects[int(predictor)]))
-            yield " * ".join([*own.numbers, effect])
+                effect = sql(t"{effects[int(predictor)]}")
+            yield Sql(" * ".join([*numbers, effect]))
 
-    guards, checked = [], list(checks.items())
-    for start in range(0, len(checked), TERMS_PER_METHOD):
-        own, messages = zip(*checked[start : start + TERMS_PER_METHOD], strict=True)
-        # Only a bad row gets as far as the lambda, which finds the column to name.
-        check = f"if({is_finite('a')}, 0, {'raise_error({b})' if strict else '0'})"
-        search = _pairs(sql.array(own), sql.array(map(sql.text, messages)), check, fused)
-        guards.append(f"if({is_finite(sql.total(own))}, 0D, double(size({search})))")
+    guards = [_guard(dict(some), strict, fused) for some in _in_methods(checks.items())]
     if is_looped:
-        loop = f"transform(sequence(0, {predictors - 1}), k -> {sql.total(list(terms('k')))})"
-        return Pieces(layers.add([f"concat({loop}, {sql.array([*guards, '0D'])})"])[0], 1)
-    pieces = [piece for k in range(predictors) for piece in _short_sums(list(terms(k)))]
-    return Pieces(layers.add([_in_methods(pieces + guards, fused)])[0], len(pieces) // predictors)
+        loop = sql(t"transform(sequence(0, {predictors - 1}), k -> {total([*terms(Sql('k'))])})")
+        (name,), count = layers.add([sql(t"concat({loop}, array({[*guards, 0.0]}))")]), 1
+    else:
+        sums = [total(some) for k in range(predictors) for some in _in_methods(terms(k))]
+        pieces = [*map(in_own_method, sums + guards)] if fused else sums + guards
+        (name,), count = layers.add([sql(t"array({pieces})")]), len(sums) // predictors
+    first = sql(t"k * {count} + ") if predictors > 1 else Sql()
+    return total([sql(t"get({name}, {first}{at})") for at in range(count)])
 
 
-def _places(layers: Layers, summands: dict[int, Summand]) -> dict[int, tuple[str, str]]:
+def _guard(checks: dict[Sql, str], strict: bool, fused: bool) -> Sql:
+    """Zero. Only a bad row gets as far as its lambda, which finds the column to name."""
+    values, messages = sql(t"array({[*checks]})"), sql(t"array({checks.values()})")
+    message = sql(t"get({messages}, at)") if fused else Sql("message")
+    otherwise = sql(t"raise_error({message})") if strict else 0
+    check = sql(t"if({is_finite(Sql('a'))}, 0, {otherwise})")
+    if fused:
+        search = sql(t"transform({values}, (a, at) -> {check})")
+    else:
+        search = sql(t"zip_with({values}, {messages}, (a, message) -> {check})")
+    return sql(t"if({is_finite(total([*checks]))}, 0D, double(size({search})))")
+
+
+def _places(layers: Layers, summands: dict[int, Summand]) -> dict[int, tuple[Sql, Sql]]:
     """For each summand, the array that holds a row's effects, and where in it they begin."""
-    small = {at: own for at, own in summands.items() if not is_large(own.effects.size)}
-    tables = layers.add([sql.literal(own.effects.ravel()) for own in small.values()])
-    places = {at: (table, small[at].index) for at, table in zip(small, tables, strict=True)}
-
-    large = {at: own for at, own in summands.items() if at not in small}
+    starts = {at: flat_index(s.effects.shape, s.codes) for at, s in summands.items()}
+    small = {at: s.effects for at, s in summands.items() if not is_large(s.effects.size)}
+    tables = layers.add([literal(effects.ravel()) for effects in small.values()])
+    places = {at: (table, starts[at]) for at, table in zip(small, tables, strict=True)}
+    large = {at: s.effects for at, s in summands.items() if at not in small}
     rows = [
-        layers.taken(own.effects.ravel(), own.index, own.effects.shape[-1])
-        for own in large.values()
+        layers.taken(effects.ravel(), starts[at], effects.shape[-1])
+        for at, effects in large.items()
     ]
     # Once, since in a loop that Spark interprets, a slice would copy all the effects.
     names = layers.add_once(*rows) if rows else []
-    return places | {at: (name, "0") for at, name in zip(large, names, strict=True)}
+    return places | {at: (name, Sql("0")) for at, name in zip(large, names, strict=True)}
 
 
-def _pairs(first: str, second: str, body: str, fused: bool) -> str:
-    """The array of `body` for each element `a` of `first`, and its match `{b}` in `second`."""
-    if fused:
-        return f"transform({first}, (a, at) -> {body.format(b=f'get({second}, at)')})"
-    return f"zip_with({first}, {second}, (a, b) -> {body.format(b='b')})"
-
-
-def _in_methods(pieces: list[str], fused: bool) -> str:
-    return sql.array(map(sql.in_own_method, pieces) if fused else pieces)
-
-
-def _short_sums(terms: list[str]) -> list[str]:
-    return [sql.total(some) for some in itertools.batched(terms, TERMS_PER_METHOD, strict=False)]
+def _in_methods[T](items: Iterable[T]) -> Iterable[tuple[T, ...]]:
+    return itertools.batched(items, TERMS_PER_METHOD, strict=False)

@@ -9,15 +9,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from pyspark.sql import functions as F
 
 from ...model.variables import ARRAY, Variable
 from ...numerics.linalg.matrices import Array
-from .. import sql
-from ..read.wire import packed
-from . import kernels, udfs
+from ..sql import Sql, error, in_own_method, literal, sql, subquery, total
+from . import kernels
 from .layers import Layers, is_large
-from .pieces import Pieces
 
 MAX_SQL_TERMS = 512  # coefficients of several predictors
 # Spark pays for each turn of a loop, and the JVM inlines less of a longer body.
@@ -25,78 +22,69 @@ TERMS_PER_TURN = 4
 
 
 class Fields(NamedTuple):
-    """SQL for the parts of a vector."""
+    """The parts of a vector."""
 
-    size: str  # -1 if it is dense
-    indices: str
-    values: str
+    size: Sql  # -1 if it is dense
+    indices: Sql
+    values: Sql
 
     @staticmethod
     def of(layers: Layers, variable: Variable) -> Fields:
-        name, no_indices = layers.name(variable.name), "CAST(array() AS array<int>)"
+        name, no_indices = layers.aliases[variable.name], Sql("CAST(array() AS array<int>)")
         if variable.kind == ARRAY:
-            return Fields("-1", no_indices, f"CAST({name} AS array<double>)")
-        size, indices = f"coalesce({name}.size, -1)", f"coalesce({name}.indices, {no_indices})"
-        return Fields(size, indices, f"{name}.values")
+            return Fields(Sql("-1"), no_indices, sql(t"CAST({name} AS array<double>)"))
+        indices = sql(t"coalesce({name}.indices, {no_indices})")
+        return Fields(sql(t"coalesce({name}.size, -1)"), indices, sql(t"{name}.values"))
 
-    def checked(self, variable: Variable, result: str) -> str:
+    def checked(self, variable: Variable, result: Sql) -> Sql:
         """`result`, or an error if the length is not the model's."""
-        length = f"if({self.size} < 0, size({self.values}), {self.size})"
-        found = sql.text(f"Column {variable.name!r} has a vector of length ")
-        message = f"concat({found}, string({length}), ', but the model takes {variable.width}.')"
-        is_wrong = f"{length} != {variable.width} AND {self.values} IS NOT NULL"
-        return f"if({is_wrong}, raise_error({message}), {result})"
+        length = sql(t"if({self.size} < 0, size({self.values}), {self.size})")
+        found = f"Column {variable.name!r} has a vector of length ", sql(t"string({length})")
+        wrong = error(*found, f", but the model takes {variable.width}.")
+        return sql(
+            t"if({length} != {variable.width} AND {self.values} IS NOT NULL, {wrong}, {result})"
+        )
 
-    def dense_sum(self, slopes: str, width: int) -> str:
-        def term(at: str | int) -> str:
-            return f"get({self.values}, {at}) * get({slopes}, {at})"
+    def products(self, variable: Variable, rows: Sql) -> Sql:
+        """With each of an array of `rows` of slopes."""
 
-        looped = width - width % TERMS_PER_TURN
-        loops = [_loop(str(looped), term)] if looped else []
-        return sql.total([*loops, *map(term, range(looped, width))])
+        def dense(at: Sql | int) -> Sql:
+            return sql(t"get({self.values}, {at}) * get(slopes, {at})")
 
-    def sparse_sum(self, slopes: str) -> str:
-        def term(at: str) -> str:
+        def sparse(at: Sql) -> Sql:
             """Zero past the vector's end, where the last turn may reach."""
-            index = f"coalesce(get({self.indices}, {at}), 0)"
-            return f"coalesce(get({self.values}, {at}), 0D) * get({slopes}, {index})"
+            index = sql(t"coalesce(get({self.indices}, {at}), 0)")
+            return sql(t"coalesce(get({self.values}, {at}), 0D) * get(slopes, {index})")
 
-        return _loop(f"greatest(size({self.values}), 1)", term)
+        looped = variable.width - variable.width % TERMS_PER_TURN
+        loops = [_loop(looped, dense)] if looped else []
+        if_dense = total([*loops, *map(dense, range(looped, variable.width))])
+        if_sparse = _loop(sql(t"greatest(size({self.values}), 1)"), sparse)
+        each = sql(t"transform({rows}, slopes -> if({self.size} < 0, {if_dense}, {if_sparse}))")
+        return self.checked(variable, each)
 
 
-def list_pieces(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
-    """For (c, width) `slopes`. A vector of another length fails the job."""
-    suits_sql = len(slopes) == 1 or slopes.size <= MAX_SQL_TERMS
-    return (_looped if suits_sql else _by_blas)(layers, variable, slopes)
-
-
-def _looped(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
-    def margins(vector: Fields, rows: str) -> str:
-        dense, sparse = vector.dense_sum("slopes", variable.width), vector.sparse_sum("slopes")
-        each = f"transform({rows}, slopes -> if({vector.size} < 0, {dense}, {sparse}))"
-        return vector.checked(variable, each)
-
+def add_products(layers: Layers, variable: Variable, slopes: Array) -> Sql:
+    """The name of an array of the vector times each row of (c, width) `slopes`."""
     fields = Fields.of(layers, variable)
-    if len(slopes) == 1 and is_large(variable.width):
+    if len(slopes) > 1 and slopes.size > MAX_SQL_TERMS:
+        dot = functools.partial(kernels.dot_products, slopes=np.ascontiguousarray(slopes.T))
+        value = fields.checked(variable, layers.add_computed(dot, [layers.packed([variable], [])]))
+    elif len(slopes) == 1 and is_large(variable.width):
         # A subquery cannot stand in a loop, and as a column it might be copied into each row. But
         # Catalyst moves a column to its one use, if nothing else stands after the last generator.
-        vector = Fields(*layers.add_once(*fields))
-        (row,) = layers.add_columns([sql.subquery(layers.df.sparkSession, slopes[0])])
-        value = margins(vector, sql.array([row]))
+        fields = Fields(*layers.add_once(*fields))
+        (row,) = layers.add_columns([subquery(layers.df.sparkSession, slopes[0])])
+        value = fields.products(variable, sql(t"array({row})"))
     else:
-        *names, rows = layers.add([*fields, sql.array(map(sql.literal, slopes))])
-        value = sql.in_own_method(margins(Fields(*names), rows))
-    return Pieces(layers.add([value])[0], 1)
+        *names, rows = layers.add([*fields, sql(t"array({map(literal, slopes)})")])
+        value = in_own_method(Fields(*names).products(variable, rows))
+    return layers.add([value])[0]
 
 
-def _by_blas(layers: Layers, variable: Variable, slopes: Array) -> Pieces:
-    dot = functools.partial(kernels.dot_products, slopes=np.ascontiguousarray(slopes.T))
-    lists = F.expr(packed(variable.kind, [layers.name(variable.name)], []))
-    (products,) = layers.add_columns([udfs.list_udf(dot)(lists)])
-    return Pieces(layers.add([Fields.of(layers, variable).checked(variable, products)])[0], 1)
-
-
-def _loop(count: str, term: Callable[[str], str]) -> str:
+def _loop(count: Sql | int, term: Callable[[Sql], Sql]) -> Sql:
     """The sum of `term` at each position below `count`, and on to the end of that turn."""
-    turn = sql.total([term(f"at + {step}") for step in range(TERMS_PER_TURN)])
-    return f"aggregate(sequence(0, {count} - 1, {TERMS_PER_TURN}), 0D, (sum, at) -> sum + {turn})"
+    turn = total([term(sql(t"at + {step}")) for step in range(TERMS_PER_TURN)])
+    return sql(
+        t"aggregate(sequence(0, {count} - 1, {TERMS_PER_TURN}), 0D, (sum, at) -> sum + {turn})"
+    )

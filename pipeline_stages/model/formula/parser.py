@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from . import expressions, operators
-from .expressions import Expression
+from ..curves import Curve
+from ..expressions import Expression, call, column
+from . import arithmetic, operators
 
 CATEGORY_WRAPPERS, OFFSET = ("C", "factor", "as.factor"), "offset"
 # One name, or the start of a call.
@@ -22,14 +23,20 @@ class Factor:
     name: str  # as written, less any C()
     expression: Expression
     wrapper: str = ""
+    arguments: tuple[float, ...] = ()  # of a curve
 
     @staticmethod
     def of_column(name: str) -> Factor:
-        return Factor(name, expressions.column(name))
+        return Factor(name, column(name))
 
     @property
     def is_category(self) -> bool:
         return self.wrapper in CATEGORY_WRAPPERS
+
+    @property
+    def curve(self) -> Curve | None:
+        kind = Curve.kinds().get(self.wrapper)
+        return kind(self.name, self.expression, self.arguments) if kind else None
 
 
 @dataclass(frozen=True)
@@ -52,19 +59,20 @@ def parse(text: str, resolve: Callable[[str], str], others: Sequence[str]) -> Fo
     right, bar, after = _split(right, "|")
     response, trials = _response(left, resolve)
     absorbed = _factor(after, resolve) if bar else None
-    if response.wrapper == OFFSET or (absorbed and absorbed.expression[0] != expressions.COLUMN):
+    is_computed = absorbed and (absorbed.curve or not absorbed.expression.is_column)
+    if response.wrapper == OFFSET or response.curve or is_computed:
         raise ValueError(
-            "A formula takes one response before ~, and one column to absorb after |. "
+            "A formula takes one plain response before ~, and one column to absorb after |. "
             "Give further factors as terms: C(year)."
         )
 
-    indexed: dict[tuple[Expression, str], tuple[int, Factor]] = {}
+    indexed: dict[Factor, tuple[int, Factor]] = {}
 
     def index(factor: Factor) -> int:
-        key = factor.expression, CATEGORY_WRAPPERS[0] if factor.is_category else factor.wrapper
+        key = replace(factor, name="", wrapper="C" if factor.is_category else factor.wrapper)
         return indexed.setdefault(key, (len(indexed), factor))[0]
 
-    used = {name for f in (response, absorbed) if f for name in expressions.columns(f.expression)}
+    used = {name for f in (response, absorbed) if f for name in f.expression.columns}
     tokens: list[operators.Token] = []
     for piece in _pieces(right):
         if piece == ".":
@@ -125,21 +133,23 @@ def _response(text: str, resolve: Callable[[str], str]) -> tuple[Factor, Express
     if not comma:
         raise ValueError("cbind takes two counts, as in cbind(successes, failures) ~ x.")
     successes, failures = (_factor(count, resolve).expression for count in (first, second))
-    trials = "+", successes, failures
+    trials = successes + failures
     # A row without trials has no weight, and a share of zero in place of 0 / 0.
-    is_empty = "*", ("==", successes, expressions.ZERO), ("==", failures, expressions.ZERO)
-    return Factor(text.strip(), ("/", successes, ("+", trials, is_empty))), trials
+    is_empty = call("==", successes, 0) * call("==", failures, 0)
+    return Factor(text.strip(), successes / (trials + is_empty)), trials
 
 
 def _factor(text: str, resolve: Callable[[str], str]) -> Factor:
-    text = text.strip()
-    wrapper, written = expressions.parse(text, (*CATEGORY_WRAPPERS, OFFSET))
-    expression = expressions.renamed(written, resolve)
-    if not expressions.columns(expression):
+    text, curves = text.strip(), {name: kind.argument_count for name, kind in Curve.kinds().items()}
+    wrappers = dict.fromkeys((*CATEGORY_WRAPPERS, OFFSET), 0) | curves
+    expression, wrapper, arguments = arithmetic.parse(text, wrappers, resolve)
+    if not expression.columns:
         raise ValueError(f"The formula's {text[:60]!r} holds no column. Put names in backticks.")
-    is_column = expression[0] == expressions.COLUMN and (wrapper or NAME.fullmatch(text))
+    if wrapper in curves:
+        return Factor(text, expression, wrapper, arguments)
+    is_column = expression.is_column and (wrapper or NAME.fullmatch(text))
     inner = text[text.index("(") + 1 : -1].strip() if wrapper else text
-    return Factor(expression[1] if is_column else inner, expression, wrapper)
+    return Factor(expression.value if is_column else inner, expression, wrapper)
 
 
 def _pieces(text: str) -> list[str]:

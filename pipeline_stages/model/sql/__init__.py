@@ -1,0 +1,1 @@
+"""A predictor evaluated in SQL. `arrays` is its other evaluator."""
