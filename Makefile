@@ -23,10 +23,10 @@ demo: $(VENV)/test
 test: $(VENV)/test
 	"$(BIN)/python" -m pytest --numprocesses 2
 
-# Adds the examples, every store, clusters, Spark Connect, packaging and MLflow.
+# Adds the examples, every store, clusters, Spark Connect, PostgreSQL, MariaDB, packaging and MLflow.
 test-all: test $(VENV)/dev
 	"$(BIN)/python" -m pytest --numprocesses 2 -m slow
-	"$(BIN)/python" -m pytest -m deployment tests/deployment
+	"$(BIN)/python" -m pytest -m deployment
 
 lint: $(VENV)/dev
 	"$(BIN)/ruff" check .
