@@ -170,7 +170,8 @@ def save_and_load(frames):
 
 def importing(frames):
     def run(module):
-        return partial(subprocess.run, [sys.executable, "-c", f"import {module}"], check=True)
+        code = f"from {module} import LinearRegression"
+        return partial(subprocess.run, [sys.executable, "-c", code], check=True)
 
     return Race(run("pipeline_stages"), [run("pyspark.ml.regression")])
 
