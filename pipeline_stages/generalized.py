@@ -46,10 +46,8 @@ class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyPa
 
         It is made through files. On a cluster, give a `scratchDir` that all machines can reach.
         """
-        family, params = (
-            self._fitted.fit.family,
-            self._native_params("offsetCol", "linkPredictionCol"),
-        )
+        family = self._fitted.fit.family
+        params = self._native_params("offsetCol", "linkPredictionCol")
         saved, link = saved_family(family), family.link.name
         if family.name == "tweedie":
             params |= {name: saved[name] for name in ("variancePower", "linkPower")} | {
@@ -103,10 +101,8 @@ class GeneralizedLinearRegression(
     def _check_offset(self, source: Source, swamps_the_link: Callable[[], bool]) -> None:
         """Refuses the logarithm of an exposure under a default link that is a negative power."""
         family, offset = self._family(), source.numbers.get(OFFSET)
-        is_link_chosen, power = (
-            self.isSet(self.link) or self.isSet(self.linkPower),
-            family.link.power,
-        )
+        is_link_chosen = self.isSet(self.link) or self.isSet(self.linkPower)
+        power = family.link.power
         if is_link_chosen or offset is None or power is None or power >= 0:
             return
         if offsets.is_logarithm(offset) or swamps_the_link():

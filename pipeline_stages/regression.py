@@ -79,10 +79,8 @@ class LinearModel(RegressionModel[LinearSummary], PredictionIntervalParams, Line
         It is made through files. On a cluster, give a `scratchDir` that all machines can reach.
         """
         data = {"intercept": self.intercept, "coefficients": self.coefficients, "scale": self.scale}
-        params, family = (
-            self._native_params("elasticNetParam", "standardization"),
-            self._fitted.fit.family,
-        )
+        params = self._native_params("elasticNetParam", "standardization")
+        family = self._fitted.fit.family
         if family.scale:
             params |= {"loss": "huber", "epsilon": saved_family(family)["epsilon"]}
         return native_model(LinearRegressionModel, data, params, scratchDir)

@@ -91,10 +91,8 @@ class Encoding:
     def with_curves(self, curves: Mapping[int, Curve]) -> Encoding:
         """With the columns of `curves` in place of the variables that they are keyed by."""
         kept = [at for at in range(len(self.variables)) if at not in curves]
-        variables, places = (
-            [self.variables[at] for at in kept],
-            {at: [k] for k, at in enumerate(kept)},
-        )
+        variables = [self.variables[at] for at in kept]
+        places = {at: [k] for k, at in enumerate(kept)}
         unlearnt = (Expression(PARAMETER, value=index) for index in itertools.count())
         for at, curve in curves.items():
             basis = curve.basis(curve.x, [*itertools.islice(unlearnt, curve.parameter_count)])

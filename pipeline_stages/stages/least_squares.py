@@ -80,10 +80,8 @@ def updated(
     else:
         grown = fitted.encoding
     sums, were_dropped = old.merge(new), np.take(fitted.encoding.names()[1:], fitted.fit.dropped)
-    suspects, settings = (
-        np.isin(grown.names()[1:], were_dropped),
-        replace(settings, intercept=grown.intercept),
-    )
+    suspects = np.isin(grown.names()[1:], were_dropped)
+    settings = replace(settings, intercept=grown.intercept)
     fit = fit_from_sums(sums_of(grown, sums), settings, suspects)
     if fit is None:
         raise ValueError(

@@ -92,10 +92,8 @@ def contents_of(fitted: FittedModel) -> Contents:
 
 def model_of(contents: Contents) -> FittedModel:
     saved, levels = contents.description, contents.tables.get("levels")
-    family, encoding = (
-        restored_family(saved["family"]),
-        encoding_of(saved["encoding"], contents.tables),
-    )
+    family = restored_family(saved["family"])
+    encoding = encoding_of(saved["encoding"], contents.tables)
     matrices = functools.cache(contents.matrices or dict)
     absorbed = aliases = None
     if encoding.absorbed and levels:

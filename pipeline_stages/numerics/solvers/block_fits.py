@@ -97,10 +97,8 @@ class BlockFits:
         is_thin = not is_final and moments.rows < terms * (2 if terms < MANY_TERMS else MANY_TERMS)
         if is_thin or not terms:
             return BlockFits(census, (record._replace(status=TOO_FEW if terms else ONE_CLASS),))
-        design, (tol, steps) = (
-            Design.of(moments, settings.intercept),
-            FINAL_LIMITS if is_final else ROUGH_LIMITS,
-        )
+        design = Design.of(moments, settings.intercept)
+        (tol, steps) = FINAL_LIMITS if is_final else ROUGH_LIMITS
         try:
             plain = Settings(settings.intercept)
             problem = Problem.of_all_columns(LocalRows([block]), census, family, plain).within(
@@ -110,10 +108,8 @@ class BlockFits:
         except DataError:  # these rows alone have no start, as when all their counts are zero
             return BlockFits(census, (record,))
         at = solution.state.at
-        target, root = (
-            at.hessian @ at.point - at.gradient,
-            problem.root(at.hessian) if is_final else None,
-        )
+        target = at.hessian @ at.point - at.gradient
+        root = problem.root(at.hessian) if is_final else None
         energy = at.point @ target - at.gradient @ solution.point
         covariance = None if root is None else root @ root.T
         pool = Pool(design.basis.origin, census.classes, at.hessian, target, energy, covariance)

@@ -97,11 +97,9 @@ def fit_by_descent(
 
 
 def _least_squares(objective: Objective, start: Array, optimiser: Optimiser) -> Fit:
-    problem, settings, raw = (
-        objective.problem,
-        objective.problem.settings,
-        objective.problem.census.moments,
-    )
+    problem = objective.problem
+    settings = objective.problem.settings
+    raw = objective.problem.census.moments
     solution = optimiser.descend(objective, start, settings.max_iter)
     fit = with_residuals(problem.fit_at(solution.point), raw, settings, 2 * solution.loss)
     fit = replace(fit, history=np.array(solution.history), status=solution.status)

@@ -240,11 +240,9 @@ def _with_firths_penalty(problem: Problem, at: Expansion) -> Expansion:
     That acts as h / 2 more successes and h / 2 more failures on a row of leverage h, which also
     gives a Hessian near the true one.
     """
-    root, coefficients, moments = (
-        problem.root(at.hessian),
-        problem.shaped(at.point),
-        problem.moments,
-    )
+    root = problem.root(at.hessian)
+    coefficients = problem.shaped(at.point)
+    moments = problem.moments
 
     def of(chunk: Block) -> tuple[Array, Array]:
         p = special.expit(chunk.predictors(coefficients)[:, 0])

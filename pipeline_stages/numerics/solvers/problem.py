@@ -61,10 +61,8 @@ class Problem:
             null = null._replace(deviance=2 * loss)
         elif known := family.null_expansion(census, intercept):
             null = null._replace(loss=known[0], deviance=2 * known[0])
-        origin, free = (
-            raw.far_origin(settings.may_centre),
-            family.free(np.append(intercept, features)),
-        )
+        origin = raw.far_origin(settings.may_centre)
+        free = family.free(np.append(intercept, features))
         basis, moments = Basis.about(origin), raw.shifted(origin)
         return Problem(data, family, settings, census, null, basis, moments, free)
 

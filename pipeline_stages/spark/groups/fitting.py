@@ -32,10 +32,8 @@ def fit_groups(source: Source, solver: GroupSolver, storage: str) -> tuple[DataF
     The groups are those of the source's `roles.others`.
     """
     roles, spark = source.roles, source.df.sparkSession
-    aliases, names = (
-        [source.names.aliases[name] for name in roles.others],
-        key_names(len(roles.others)),
-    )
+    aliases = [source.names.aliases[name] for name in roles.others]
+    names = key_names(len(roles.others))
     kinds = [source.schema.field(name, "groupCols").dataType for name in roles.others]
     keys = [*zip(map(F.col, aliases), kinds, strict=True)]
     rows = with_key(source.selected.repartition(*aliases), GROUP, keys).sortWithinPartitions(GROUP)
@@ -44,10 +42,8 @@ def fit_groups(source: Source, solver: GroupSolver, storage: str) -> tuple[DataF
     layout = source.layout(Limits(MAX_FEATURES, "Use fewer features."), solver.family)
     encoding = source.labelled(source.encoding)
     encoding = encoding.with_contrasts(roles.keeps_every_level, source.references)
-    keyed, contrasts = (
-        replace(layout, keys=(*layout.keys, GROUP)),
-        (source.references, roles.keeps_every_level),
-    )
+    keyed = replace(layout, keys=(*layout.keys, GROUP))
+    contrasts = (source.references, roles.keeps_every_level)
     task = GroupTask(keyed, names, encoding, *contrasts, solver, may_write_files(spark, storage))
     fields = [f"{name} {sql_type(kind)}" for name, kind in results.FIELDS.items()]
     of_results = T.DataType.fromDDL(", ".join([*fields, f"{results.AUDIT} binary"]))

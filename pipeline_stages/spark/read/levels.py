@@ -85,10 +85,8 @@ class LevelWeights:
         names, weights = self.parts[0]
         if len(self.parts) > 1:
             some_names, some_weights = zip(*self.parts, strict=True)
-            encoded, each = (
-                pa.concat_arrays(some_names).dictionary_encode(),
-                np.concatenate(some_weights),
-            )
+            encoded = pa.concat_arrays(some_names).dictionary_encode()
+            each = np.concatenate(some_weights)
             names, weights = encoded.dictionary, np.bincount(encoded.indices.to_numpy(), each)
         if len(names) > self.limit:
             raise TooManyLevels(self.position)

@@ -34,11 +34,9 @@ def influence(
     weights = encoding.weight(schema.number(weight, "weightCol").name if weight else None) or ONE
     reading = Reading(df, schema, predictor, [encoding.response.expression, weights])
     layers, unseen = reading.layers, "error" if predictor.invalid == "error" else "null"
-    y, w, margin = (
-        layers.response(encoding.response, unseen),
-        layers.value(weights),
-        reading.add_margin(),
-    )
+    y = layers.response(encoding.response, unseen)
+    w = layers.value(weights)
+    margin = reading.add_margin()
     was_fitted = sql(t"{is_finite(y)} AND {is_finite(w)}")
     if predictor.invalid == "skip":
         layers.df = layers.df.where(was_fitted)
