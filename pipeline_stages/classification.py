@@ -21,9 +21,8 @@ from .numerics.linalg.matrices import Array
 from .numerics.solvers import choice, descent
 from .numerics.solvers.divide_and_conquer import doubt
 from .report.advice import FitWarning
-from .report.classifier_metrics import LogisticMetrics
 from .report.evaluation import Evaluation
-from .report.logistic import LogisticSummary
+from .report.logistic import LogisticMetrics, LogisticSummary
 from .spark.groups.solver import GroupSolver
 from .spark.passes import arrangement
 from .spark.passes.training_data import TrainingData

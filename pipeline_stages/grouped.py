@@ -28,8 +28,7 @@ from .report.advice import FitWarning
 from .spark.groups import lasting
 from .spark.groups import tables as group_tables
 from .spark.groups.fitting import fit_groups
-from .spark.groups.keys import check_key_type, is_key
-from .spark.groups.scoring import GroupReading
+from .spark.groups.scoring import GroupReading, check_key_type, is_key
 from .spark.read.columns import Schema
 from .spark.read.source import check_batch
 from .stages.checks import accessors, list_of, param, text

@@ -22,6 +22,7 @@ TERMS = [
     *("I(1 / (1 + exp(-400 * x)))", "sin(x)", "I(t^0.3)", "flag", 'I(flag == "true")'),
     *("g", "C(n)", "C(day)", "`odd ``name`", "many", "g:x", "g * flag", "g * C(n)"),
     *('I(g == "b")', 'I(x * (g != "a"))', "scale(x):g", "offset(x / 9)"),
+    *('I(day == "2024-01-02")', 'I(n == "20")'),
 ]
 GLM = ps.GeneralizedLinearRegression
 STAGES = [
@@ -190,10 +191,10 @@ def test_every_way_of_scoring_agrees_on_more_draws(spark, training, seed, tmp_pa
     check_every_route(spark, training, seed, tmp_path)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 13])
+@pytest.mark.parametrize("seed", [0, 1, 2, 5, 13, 15])
 def test_groups_score_as_their_own_models_do(spark, training, seed, tmp_path):
     stage, rows = drawn(seed)
-    stage.setParams(formula=f"{stage.getFormula()} + scale(t)", unseenLevels="average")
+    stage.setParams(formula=f"{stage.getFormula()} + scale(t) + C(day)", unseenLevels="average")
     model = fitted(ps.GroupedEstimator(estimator=stage, groupCols=["store"]), training)
     alone = [fitted(stage, training.where(f"store = {store}")) for store in (0, 1)]
     expected = [alone[row["store"]].predict(row) for row in rows.to_pylist()]

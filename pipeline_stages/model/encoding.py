@@ -96,6 +96,8 @@ class Encoding:
         unlearnt = (Expression(PARAMETER, value=index) for index in itertools.count())
         for at, curve in curves.items():
             basis = curve.basis(curve.x, [*itertools.islice(unlearnt, curve.parameter_count)])
+            if not basis:
+                raise ValueError(f"{curve.name!r} has no column. Check its arguments.")
             places[at] = [len(variables) + k for k in range(len(basis))]
             for k, expression in enumerate(basis, 1):
                 name = f"{curve.name}_{k}" if len(basis) > 1 else curve.name

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from ..numerics.linalg.matrices import Array
 from .listing import listed
-from .variables import CHAR, Column
+from .variables import CHAR, Column, as_text
 
 NUMERIC = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
 
@@ -66,14 +65,14 @@ class Table(ABC):
         if collation not in ("", "UTF8_LCASE"):
             raise TypeError(f"Only Spark compares {name!r} by {collation}. Use transform.")
 
-        def spelt(value: Any) -> str:
-            is_day = data_type == "date" and isinstance(value, date)
-            spelling = f"{value:%Y-%m-%d}" if is_day else str(value)
-            spelling = spelling.lower() if collation or isinstance(value, bool) else spelling
-            return spelling.rstrip(" ") if data_type == CHAR else spelling
+        def spelt(value: Any, data_type: str) -> str:
+            return as_text(value, data_type).lower() if collation else as_text(value, data_type)
 
+        wanted = spelt(text, CHAR if data_type == CHAR else "")
         values, places = self.distinct(name)
-        found = [math.nan if value is None else spelt(value) == spelt(text) for value in values]
+        found = [
+            math.nan if value is None else spelt(value, data_type) == wanted for value in values
+        ]
         return np.asarray(np.array(found, float)[places])
 
     def _find(self, name: str) -> tuple[Any, Sequence[str]]:

@@ -21,6 +21,7 @@ TEXT, NUMBERED, FLAG = "text", "numbered", "flag"
 FLAG_LEVELS = "0", "1"
 # The types of column whose levels are not simply their values as text.
 CHAR, TIMESTAMP, BINARY = "char", "timestamp", "binary"
+WHOLE = "byte", "short", "integer", "long"
 # Past so many levels, a category in which nearly every row has its own is an id.
 FEW_LEVELS, NEARLY_ALL = 50, 0.99
 
@@ -105,7 +106,7 @@ class Variable:
     def key(self, value: Any) -> Any:
         """The same for all Python values that are the same level."""
         if self.kind == TEXT:
-            return self._as_text(value)
+            return as_text(value, self.data_type)
         return _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
 
     def check_type(self, value: Any) -> None:
@@ -124,23 +125,28 @@ class Variable:
                 f"as it was in the fit, not {value!r:.60}."
             )
 
-    def _as_text(self, value: Any) -> str:
-        """As the fit spells it. Text without a time zone is a time in UTC, as the levels are."""
-        if self.data_type == BINARY and isinstance(value, bytes | bytearray):
-            return value.hex().upper()
-        if self.data_type == "date" and isinstance(value, datetime):
-            return str(value.date())
-        if not (isinstance(value, datetime) or self.data_type.startswith(TIMESTAMP)):
-            return str(value).rstrip(" ") if self.data_type == CHAR else str(value)
-        moment = datetime.fromisoformat(str(value))
-        if self.data_type == TIMESTAMP and (moment.tzinfo or not isinstance(value, str)):
-            moment = moment.astimezone(UTC)
-        return f"{moment:%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".")
-
     @cached_property
     def _codes(self) -> dict[Any, int]:
         keys = self.levels if self.kind == TEXT else map(_as_number, self.levels)
         return {key: code for code, key in enumerate(keys)}
+
+
+def as_text(value: Any, data_type: str) -> str:
+    """A Python value as a fit spells that type. Text without a time zone is a time in UTC."""
+    if isinstance(value, bytes | bytearray) and data_type == BINARY:
+        return value.hex().upper()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and data_type in WHOLE:  # which pandas makes of one beside a null
+        return f"{value:.0f}"
+    if isinstance(value, datetime) and data_type == "date":
+        return str(value.date())
+    if not (isinstance(value, datetime) or data_type.startswith(TIMESTAMP)):
+        return str(value).rstrip(" ") if data_type == CHAR else str(value)
+    moment = datetime.fromisoformat(str(value))
+    if data_type == TIMESTAMP and (moment.tzinfo or not isinstance(value, str)):
+        moment = moment.astimezone(UTC)
+    return f"{moment:%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".")
 
 
 def _as_number(level: Any) -> int | Decimal:

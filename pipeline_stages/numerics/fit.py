@@ -174,7 +174,8 @@ class Fit:
         """The `estimates` whose sandwich variance is nothing but rounding."""
         if self.covariance is None or self.covariance.kind == CLASSICAL or self.residual_df <= 0:
             return np.zeros(0, int)
-        is_absent = np.isin(self.positions, [*1 + self.dropped, *[0] * (not self.intercept)])
+        is_absent = np.isin(self.positions, 1 + self.dropped)
+        is_absent[self.positions == 0] = not self.intercept
         lacking = np.flatnonzero(np.isnan(self.covariance.errors) & ~is_absent)
         return np.setdiff1d(lacking, self.separated)
 

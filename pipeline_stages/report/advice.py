@@ -75,10 +75,11 @@ def concerns(fitted: FittedModel, max_iter: int) -> list[str]:
 
 def numbers_as_text(encoding: Encoding) -> str:
     names = [variable.name for variable in encoding.variables if _spells_numbers(variable)]
-    return bool(names) * (
+    message = (
         f"The text in {listed(names)} spells numbers, and each is fitted as a level of its own. "
         "Cast amounts to double. If they are codes, say so in a formula: C(name)."
     )
+    return message if names else ""
 
 
 def _spells_numbers(variable: Variable) -> bool:
@@ -104,7 +105,8 @@ def new_levels(old: Encoding, grown: Encoding, rows: int) -> list[str]:
 
 def one_level(fitted: FittedModel) -> str:
     names = [v.name for v in fitted.encoding.variables if v.is_category and len(v.levels) == 1]
-    return f"Only one level of {listed(names)} is in the rows, so none is compared." * bool(names)
+    message = f"Only one level of {listed(names)} is in the rows, so none is compared."
+    return message if names else ""
 
 
 def dependence(fitted: FittedModel) -> str:
@@ -121,7 +123,7 @@ def dependence(fitted: FittedModel) -> str:
     sets = [np.flatnonzero(alias) for alias in aliases if np.count_nonzero(alias[1:]) > 1]
     if sets:
         shown = "; ".join(listed([names[at] for at in members]) for members in sets[:MOST_SETS])
-        more = f"; and {len(sets) - MOST_SETS:,} more sets" * (len(sets) > MOST_SETS)
+        more = f"; and {len(sets) - MOST_SETS:,} more sets" if sets[MOST_SETS:] else ""
         message += " The coefficients of a dependent set depend on which member was dropped: "
         message += f"{shown}{more}."
     return message
@@ -151,14 +153,15 @@ def _ending(fitted: FittedModel, max_iter: int) -> str:
     has_sandwich = fit.covariance is not None and fit.covariance.kind != CLASSICAL
     # At any scale, this is a normal prior of unit variance on each standardised slope.
     weak = (fit.dispersion if fit.dispersion > 0 else 1.0) / fit.weight
-    penalise = f"set regParam={weak:.1g}" + ", with classical errors" * has_sandwich
+    penalise = f"set regParam={weak:.1g}" + (", with classical errors" if has_sandwich else "")
     match fit.status:
         case Status.SEPARATED if names:
-            takes_firth = is_classifier and len(fit.coefficients) == 1 and bool(fit.covariance)
+            takes_firth = is_classifier and len(fit.coefficients) == 1 and fit.covariance
+            firth = ", or firth=True" if takes_firth else ""
             return (
                 f"{_separation(fit)} {listed(names)}: those coefficients have no proper estimate, "
                 "and no p-values. The predictions and the other terms stand. Merge such levels, "
-                f"or {penalise}{', or firth=True' * takes_firth}."
+                f"or {penalise}{firth}."
             )
         case Status.SEPARATED:
             return (
@@ -177,8 +180,8 @@ def _ending(fitted: FittedModel, max_iter: int) -> str:
                 "collinear or far from zero. Centre them, or raise regParam."
             )
         case Status.MAX_ITER:
-            other = f", or {penalise}, if the classes are separable"
-            other *= is_classifier and not fit.penalised
+            may_separate = is_classifier and not fit.penalised
+            other = f", or {penalise}, if the classes are separable" if may_separate else ""
             if fit.family.label_rules and not fit.family.link.is_logarithmic:
                 other = ", or use the log link"
             stop = f"The fit stopped at maxIter={max_iter} and has not converged."

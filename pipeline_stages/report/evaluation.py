@@ -4,11 +4,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+lazy from matplotlib.axes import Axes
+
 from ..model.fitted import FittedModel
 from ..numerics.inference.tallies import Tally
 from ..numerics.linalg.matrices import Array
 from ..numerics.linalg.moments import Moments
 from ..numerics.rows import Rows
+from . import plots
 
 type DataFrame = Any  # Spark's
 
@@ -84,3 +87,20 @@ class Metrics:
                 "Use model.evaluate(df)."
             )
         return self._rows
+
+
+class ResidualPlots(Metrics):
+    _plotted: str  # the kind of residual
+
+    def plotResiduals(self, ax: Axes | None = None, points: int = 5000) -> Axes:
+        """Residuals against fitted values, for at most `points` rows drawn at random.
+
+        Those of counts and shares lie in bands that mean nothing, so they are averaged in bins.
+        """
+        if self._fit.family.has_zero_labels:
+            return plots.binned_residuals(*self._scored.sample("pearson", points), ax)
+        return plots.residuals(*self._scored.sample(self._plotted, points), ax)
+
+    def plotQQ(self, ax: Axes | None = None, points: int = 5000) -> Axes:
+        """The quantiles of such a sample's residuals against a normal distribution's."""
+        return plots.quantiles(self._scored.sample(self._plotted, points)[1], ax)

@@ -14,8 +14,7 @@ from ..numerics.solvers.maximum_likelihood import with_null_model
 from ..numerics.solvers.problem import Problem
 from ..numerics.solvers.results import measured
 from . import advice
-from .evaluation import DataFrame
-from .residual_plots import ResidualPlots
+from .evaluation import DataFrame, ResidualPlots
 from .summary import FitSummary
 
 
@@ -124,7 +123,7 @@ class GeneralizedLinearSummary(FitSummary, GeneralizedLinearMetrics):
         return [
             f"Deviance {self.deviance:.2f} on {self.degreesOfFreedom:,} degrees of freedom, "
             f"null deviance {self.nullDeviance:.2f} on {self.residualDegreeOfFreedomNull:,}",
-            *[spread] * bool(family.has_dispersion or family.theta),
+            *([spread] if family.has_dispersion or family.theta else []),
             *self._against_null(),
             *self._criteria(),
         ]

@@ -7,8 +7,7 @@ import pandas as pd
 
 from ..numerics.inference.significance import WaldTest
 from ..numerics.linalg.moments import Moments
-from .evaluation import DataFrame
-from .residual_plots import ResidualPlots
+from .evaluation import DataFrame, ResidualPlots
 from .summary import FitSummary
 
 
@@ -136,7 +135,8 @@ class LinearSummary(FitSummary, LinearMetrics):
             ]
         if absorbed:
             levels = f"{len(absorbed.levels) - self.numDropped:,} levels of {absorbed.name}"
-            levels += f", and dropped {self.numDropped:,} of a single row" * bool(self.numDropped)
+            if self.numDropped:
+                levels += f", and dropped {self.numDropped:,} of a single row"
             lines.append(f"Absorbed {levels}; within R-squared {self.withinR2:.4f}")
         if "cvResults" in self._fitted.tables:
             best = self.cvResults.loc[self.cvResults["rmse"].idxmin()]

@@ -21,19 +21,21 @@ def coefficients(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     has_errors = bool(table["stdError"].notna().any())
     is_zero = (table["estimate"] == 0) & (table["absent"] == "") & (not has_errors)  # by a lasso
     table = table[~is_zero]
-    clarity = (
-        table["statistic" if has_errors else "estimate"].abs().fillna(0).reset_index(drop=True)
-    )
+    clarity = table["statistic" if has_errors else "estimate"].abs().fillna(0)
+    clarity = clarity.reset_index(drop=True)
     place = clarity.groupby(table["group"].to_numpy()).rank(method="first", ascending=False)
     shown = table.iloc[np.sort(np.lexsort([-clarity, place])[:top])]
     ax, rows = _axes(ax, len(shown)), np.arange(len(shown))
     is_present = (shown["absent"] == "").to_numpy()
     ax.hlines(rows, shown["confLow"], shown["confHigh"])
     ax.plot(shown["estimate"][is_present], rows[is_present], "o", markersize=4)
-    labels = [_short(term) + f" ({why})" * bool(why) for term, why in shown["absent"].items()]
-    part = f" ({len(shown)} of {len(table):,} terms)" * (len(shown) < len(table))
-    part += f"\nNot shown: {is_zero.sum():,} at zero" * bool(is_zero.any())
-    return _by_term(ax, labels, f"Estimate{' with 95% interval' * has_errors}{part}")
+    labels = [f"{_short(t)} ({why})" if why else _short(t) for t, why in shown["absent"].items()]
+    meaning = "Estimate with 95% interval" if has_errors else "Estimate"
+    if len(shown) < len(table):
+        meaning += f" ({len(shown)} of {len(table):,} terms)"
+    if is_zero.any():
+        meaning += f"\nNot shown: {is_zero.sum():,} at zero"
+    return _by_term(ax, labels, meaning)
 
 
 def convergence(history: Sequence[float], ax: Axes | None, label: str | None) -> Axes:
@@ -118,10 +120,10 @@ def blocks(estimates: Array, table: pd.DataFrame, ax: Axes | None, top: int) -> 
     ax.scatter(gaps, rows + jitter, s=10, alpha=0.6, linewidths=0, label="One block")
     ax.scatter(gaps.mean(axis=0), rows, marker="|", s=200, color="C3", label="Their average")
     ax.legend()
-    measure = ", in its standard errors" * bool(has_errors)
-    return _by_term(
-        ax, [*map(_short, table.index[:top])], f"Distance from the final estimate{measure}"
+    meaning = "Distance from the final estimate" + (
+        ", in its standard errors" if has_errors else ""
     )
+    return _by_term(ax, [*map(_short, table.index[:top])], meaning)
 
 
 def _short(term: Any) -> str:

@@ -177,4 +177,5 @@ class FitSummary(Hypotheses, ABC):
         if self.separatedFeatures:
             notes.append(f"Separated, with no finite estimate: {listed(self.separatedFeatures)}.")
         state = "Converged" if self.converged else "Not converged"
-        return [*notes, f"{state} after {self.numPasses:,} pass{'es' * (self.numPasses > 1)}."]
+        passes = "1 pass" if self.numPasses == 1 else f"{self.numPasses:,} passes"
+        return [*notes, f"{state} after {passes}."]

@@ -113,7 +113,8 @@ class CommonParams(
     def _features(self) -> tuple[tuple[str, ...], str]:
         """The feature columns, and the param that names them."""
         given = [p.name for p in (self.formula, self.featuresCols) if self._optional(p)]
-        given += ["featuresCol"] * (self.getFeaturesCol() != "features")
+        if self.getFeaturesCol() != "features":
+            given.append("featuresCol")
         if len(given) > 1:
             raise ValueError(f"Both {given[0]} and {given[1]} are set. Set only one of them.")
         if given == ["featuresCols"]:

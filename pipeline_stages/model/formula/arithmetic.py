@@ -82,12 +82,16 @@ def parse(
         wrapper = function(top) if function(top) in wrappers else ""
         inner, *rest = top.args if wrapper else [top]
         expression, arguments = tree(inner), tuple(float(ast.literal_eval(node)) for node in rest)
-        if len(arguments) != wrappers.get(wrapper, 0):
-            raise SyntaxError
     except SyntaxError, ValueError, TypeError, KeyError, OverflowError, RecursionError, MemoryError:
         raise ValueError(
             f"The formula's {text[:60]!r} is not understood. An expression may hold + - * / ^, one "
-            f"comparison, and I, {', '.join(FUNCTIONS)}. Compute anything else as a column first."
+            f"comparison, and I, {', '.join(FUNCTIONS)}. One of {', '.join(wrappers)} may stand "
+            "around all of it. Compute anything else as a column first."
         ) from None
+    if len(arguments) != (count := wrappers.get(wrapper, 0)):
+        usage = ", ".join(["x", *["number"] * count])
+        raise ValueError(
+            f"The formula's {text[:60]!r} is not understood. Write {wrapper}({usage})."
+        )
     expression = expression.replaced(lambda n: column(resolve(n.value)) if n.is_column else None)
     return Parsed(expression, wrapper, arguments)

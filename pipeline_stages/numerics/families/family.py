@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..linalg.matrices import Array, row_terms
-from ..linalg.products import design_gram, gram
+from ..linalg.matrices import Array, design_gram, gram, row_terms
 from ..rows import Block, LabelError
 from .census import Census
 from .links import IDENTITY, Link, ShareLink

@@ -10,8 +10,7 @@ from ..families.family import Family
 from ..fit import Settings
 from ..linalg.basis import Basis
 from ..linalg.keyed import KeyedSums
-from ..linalg.matrices import EPSILON, Array, Matrix, dense, row_terms, sums_by_code
-from ..linalg.products import gram
+from ..linalg.matrices import EPSILON, Array, Matrix, dense, gram, row_terms, sums_by_code
 from ..rows import Block, DataError, Rows
 from .covariance import Covariance, Roots, unshifted
 

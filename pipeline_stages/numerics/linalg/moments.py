@@ -7,8 +7,17 @@ import numpy as np
 lazy from scipy import sparse
 
 from ..rows import Block, DataError
-from .matrices import Array, Matrix, Mixed, elementwise, shift, take_rows, weighted_sums
-from .products import bordered, gram
+from .matrices import (
+    Array,
+    Matrix,
+    Mixed,
+    bordered,
+    elementwise,
+    gram,
+    shift,
+    take_rows,
+    weighted_sums,
+)
 
 MAX_FEATURES = 5000  # of any fit that holds a p x p matrix: 200 MB
 DEPENDENT = 1e-13  # a column is rounding noise below this share of its uncentred norm

@@ -10,8 +10,7 @@ from ..fit import Fit, Settings, Status
 from ..inference.covariance import Covariance
 from ..linalg.basis import Basis
 from ..linalg.factors import TINY, solve, square_root
-from ..linalg.matrices import Array, column_sums
-from ..linalg.products import design_gram
+from ..linalg.matrices import Array, column_sums, design_gram
 from ..rows import Block, DataError, Rows
 from .block_fits import FITTED, SEPARATED, BlockFits, BlockRecord, Pool, free_start
 from .expansion import Expansion

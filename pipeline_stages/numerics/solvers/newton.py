@@ -8,8 +8,7 @@ lazy from scipy import special
 
 from ..fit import Status
 from ..linalg.factors import TINY
-from ..linalg.matrices import Array, column_sums, margins
-from ..linalg.products import design_gram
+from ..linalg.matrices import Array, column_sums, design_gram, margins
 from ..rows import Block, DataError
 from .expansion import Expansion
 from .problem import Problem

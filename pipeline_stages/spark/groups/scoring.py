@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from ...model.encoding import RESPONSE
 from ...model.expressions import Expression, column
@@ -17,12 +18,11 @@ from ...model.terms import Term
 from ...model.variables import Variable
 from ...numerics.inference.significance import critical_values
 from ...report.advice import check_one_predictor, covariance_of
-from ..read.columns import Schema
+from ..read.columns import NUMERIC, SPELT_ALIKE, Schema, data_type
 from ..scoring import kernels
 from ..scoring.reading import Reading
 from ..scoring.vectors import Fields
 from ..sql import Sql, any_of, cases, error, is_finite, sql, total
-from .keys import check_key_type, is_key
 
 JOINED = (
     *("status", "levels", "classes", "predictors", "starts"),
@@ -136,17 +136,27 @@ class GroupReading(Reading):
 
     @cached_property
     def _unseen(self) -> dict[tuple[int, ...], Sql]:
-        each = self.codes.items()
-        conditions: dict[tuple[int, ...], Sql] = {
-            (at,): sql(t"{c} = size({self._known[at]})") for at, c in each
-        }
-        for at, term in enumerate(self.predictor.encoding.terms):
+        terms, conditions = self.predictor.encoding.terms, dict[tuple[int, ...], Sql]()
+        for at, code in self.codes.items():
+            conditions[at,] = sql(t"{code} = size({self._known[at]})")
+        for at, term in enumerate(terms):
             if len(term.categories) > 1:
                 place = sql(t"get({self._model['starts']}, {at}) + {self._cell(term)}")
                 conditions[term.categories] = sql(
                     t"array_contains({self._model['emptyCells']}, {place})"
                 )
+        for categories, condition in conditions.items() if self.predictor.fit.penalised else ():
+            holders = [at for at, t in enumerate(terms) if {*categories} <= {*t.categories}]
+            conditions[categories] = sql(
+                t"{condition} AND {any_of([*map(self._has_effect, holders)])}"
+            )
         return conditions
+
+    def _has_effect(self, term: int) -> Sql:
+        start, end = (sql(t"get({self._model['starts']}, {at})") for at in (term, term + 1))
+        return sql(
+            t"exists(slice({self._model['effects']}, {start} + 1, {end} - {start}), e -> e != 0)"
+        )
 
     def _code(self, use: int | str, level: Sql) -> Sql:
         known = self._known[use]
@@ -154,13 +164,17 @@ class GroupReading(Reading):
 
     def _product(self, block: Sql) -> Sql:
         """The row's columns times one block of its group's effects."""
-        starts, terms = self._model["starts"], enumerate(self.predictor.encoding.terms)
-        first = sql(t"({block}) * element_at({starts}, -1)")
-        parts = [self._term(term, sql(t"{first} + get({starts}, {at})")) for at, term in terms]
+        first = sql(t"({block}) * element_at({self._model['starts']}, -1)")
+        parts = [
+            self._term(at, term, first) for at, term in enumerate(self.predictor.encoding.terms)
+        ]
         return total([sql(t"get({self._model['effects']}, {first})"), *parts])
 
-    def _term(self, term: Term, start: Sql) -> Sql:
-        effects = self._model["effects"]
+    def _term(self, at: int, term: Term, first: Sql) -> Sql:
+        effects, start = (
+            self._model["effects"],
+            sql(t"{first} + get({self._model['starts']}, {at})"),
+        )
         if term.vector:
             size, indices, values = fields = self._vectors[term.vector.name]
             slope = sql(t"get({effects}, {start} + if({size} < 0, at, get({indices}, at)))")
@@ -168,8 +182,12 @@ class GroupReading(Reading):
             return fields.checked(term.vector, sql(t"aggregate({products}, 0D, (a, b) -> a + b)"))
         effect = sql(t"get({effects}, {start} + {self._cell(term)})")
         product = Sql(" * ".join([*map(self._value, term.numbers), effect]))
-        # A number whose slope is zero needs no value.
-        return product if term.categories else sql(t"if({effect} = 0, 0D, {product})")
+        # As in `Predictor.scalar_terms`, a term without effect needs no values.
+        if not term.categories:
+            return sql(t"if({effect} = 0, 0D, {product})")
+        if not self.predictor.fit.penalised:
+            return product
+        return sql(t"if({is_finite(product)} OR {self._has_effect(at)}, {product}, 0D)")
 
     def _cell(self, term: Term) -> Sql:
         """The place of a row's levels among a term's effects."""
@@ -177,3 +195,27 @@ class GroupReading(Reading):
         for at in term.categories:
             index = sql(t"({index}) * (size({self._known[at]}) + 1) + {self.codes[at]}")
         return index
+
+
+def check_key_type(given: T.StructField, fitted: T.StructField) -> None:
+    """Refuses a type in which several keys could look alike, as "1" and "01" do as numbers."""
+    types = {data_type(given), data_type(fitted)}
+    are_numbers = all(isinstance(field.dataType, NUMERIC) for field in (given, fitted))
+    if not (
+        (are_numbers and "float" not in types) or len(types - {"void"}) == 1 or types <= SPELT_ALIKE
+    ):
+        raise TypeError(
+            f"Column {given.name!r} (groupCols) is {data_type(given)}, but was "
+            f"{data_type(fitted)} in the fit. Read it in that type."
+        )
+
+
+def is_key(value: Column, value_type: T.DataType, key: Column, key_type: T.DataType) -> Column:
+    """The value is taken into the key's type, where keys are distinct, and must lose nothing."""
+    if value_type == key_type or isinstance(value_type, T.NullType):
+        return value.eqNullSafe(key)
+    converted = value.try_cast(key_type)
+    is_exact = converted.try_cast(value_type).eqNullSafe(value)
+    if isinstance(value_type, T.DoubleType):  # past here, it may be a neighbour's rounding
+        is_exact &= F.coalesce(F.abs(value) < 2**53, F.lit(True))
+    return converted.eqNullSafe(key) & is_exact

@@ -18,13 +18,13 @@ from pyspark import cloudpickle
 
 from ... import model, numerics
 from ..groups import solver, task
-from ..read import audit, batches, layout, levels, wire
+from ..read import audit, batches, layout, levels
 from ..scoring import kernels
 from . import pickles, stored, streams, worker
 
 TRAVELLING = (
     *(model, numerics),
-    *(audit, batches, layout, levels, wire),
+    *(audit, batches, layout, levels),
     *(pickles, stored, streams, worker),
     *(kernels, solver, task),
 )

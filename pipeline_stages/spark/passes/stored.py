@@ -58,12 +58,12 @@ def load(path: str) -> RawBlock:
 def checksum(block: RawBlock) -> int:
     """A sum of row hashes, so it depends on neither the order of rows nor how they are stored."""
     rows = _weighted_bits(block.x)
-    roles = [block.y, block.w, *[block.offset] * (block.offset is not None)]
+    roles = [values for values in (block.y, block.w, block.offset) if values is not None]
     keys = [block.keys[name] for name in sorted(block.keys)]
     levels = [coded.hashes[coded.codes] for coded in block.categories]
     for column in (*roles, *keys, *levels, block.y):
         rows ^= rows >> np.uint64(32)
-        rows = rows * MIXER + column.view(np.uint64)  # type: ignore[union-attr]
+        rows = rows * MIXER + column.view(np.uint64)
     return int(rows.sum())
 
 

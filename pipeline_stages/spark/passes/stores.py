@@ -154,7 +154,7 @@ class SparkStore(Store):
             results = results.repartition(tasks, F.shiftright("position", 32))
             results = results.sortWithinPartitions("position")
             results = jobs.mapped(results, Task(reduction, route).read_results)
-        pieces = jobs.collected(results, math.ceil(self.value_bytes / PART_BYTES) * is_huge)
+        pieces = jobs.collected(results, math.ceil(self.value_bytes / PART_BYTES) if is_huge else 0)
         self.received = sum(map(len, pieces))
         return _merged(reduction, streams.unpickled(pieces))
 

@@ -9,7 +9,7 @@ from ...model.sql.writer import Writer
 from ...model.variables import ARRAY, CHAR, FLAG, NUMBER, TEXT, Column, Variable
 from ..sql import Sql, is_finite, sql
 from .columns import Schema
-from .wire import DENSE
+from .layout import DENSE
 
 LARGEST_EXACT = 2**53  # whole number in a double
 
@@ -44,7 +44,7 @@ class Aliases:
             ELSE trim(TRAILING '0' FROM string({decimal})) END""")
 
     def packed(self, part: Sequence[Variable], leading: Sequence[Sql]) -> Sql:
-        """A list as `wire` describes it: of plain numbers, of one array, or of one vector."""
+        """A list as `layout` describes it: of plain numbers, of one array, or of one vector."""
 
         def start(*rest: Sql | int) -> Sql:
             return sql(t"array({[sql(t'double({value})') for value in (*leading, *rest)]})")

@@ -20,9 +20,8 @@ from ...numerics.linalg.matrices import (
 from ...numerics.rows import FOLD, DataError
 from . import audit as faults
 from .audit import Audit
-from .layout import LABEL, OFFSET, WEIGHT, Layout, Limits
+from .layout import LABEL, OFFSET, WEIGHT, Layout, Limits, Lists
 from .levels import Coded, RawBlock
-from .wire import Lists
 
 MAX_BLOCK_BYTES = 2**25
 

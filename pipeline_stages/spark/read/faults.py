@@ -23,7 +23,7 @@ def check(audit: Audit, source: Source, layout: Layout) -> None:
     if audit.refusal:
         raise refusal(audit.refusal, source, layout)
     if problems := list(_problems(audit, source, layout)):
-        more = [f"And {len(problems) - MOST_SHOWN:,} more."] * (len(problems) > MOST_SHOWN)
+        more = [f"And {len(problems) - MOST_SHOWN:,} more."] if problems[MOST_SHOWN:] else []
         raise ValueError("\n".join(problems[:MOST_SHOWN] + more))
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...model.columns import ColumnMaker
 from ...numerics.linalg.matrices import Array, Matrix, beside, margins, shift, take_rows
-from ..read.wire import Lists
+from ..read.layout import Lists
 
 MOST_PRODUCTS = 2**22  # that are held at once
 LARGE_ROOT = 2**23  # values. Half of the largest root just fits in a message of Spark Connect.
