@@ -1,17 +1,23 @@
 """`Scorer`: saved models without Spark."""
 
+import contextlib
 import json
+import pickle
+import sqlite3
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import patsy
+import polars
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline
 from pyspark.ml.linalg import Vectors
-from support import ROOT, frame, policies, predictions, problem, table, values
+from pyspark.sql import functions as F
+from support import ROOT, frame, policies, predictions, problem, setting, table, values
 
 import pipeline_stages as ps
 
@@ -128,3 +134,73 @@ def test_what_is_no_model_is_refused_with_the_way_out(df, scorer_of, tmp_path):
     assert ps.Scorer.load(inner).predict({"x": 0}) == pytest.approx(stage.fit(df).intercept)
     with pytest.raises(ValueError, match="missing, cut off or damaged"):
         ps.Scorer.load(tmp_path / "nothing")
+
+
+def test_a_structs_fields_are_found_by_name(spark, df):
+    nested = df.select("y", F.struct("x", "a").alias("s"))
+    model = ps.LinearRegression(formula="y ~ s.x + s.a").fit(nested)
+    expected = model.transform(nested).first().prediction
+    s = {"X": ROWS.x[0], "a": ROWS.a[0], "other": 100.0}
+    assert_allclose(model.predict(pa.table({"s": [s, None]})[:1]), expected)
+    assert_allclose([model.predict(row) for row in ({"s": s}, nested.first().asDict())], expected)
+    for rows in {"s": {"a": "a1"}}, pa.table({"s": [{"a": "a1", "other": 1.0}]}):
+        with pytest.raises(ValueError, match=r"'s\.x' is missing"):
+            model.predict(rows)
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "+05:30"])
+@pytest.mark.parametrize("term", ["C(at)", 'I(at == "2020-01-01 01:00:00.123456")'])
+def test_timestamps_score_alike_in_every_form(spark, df, zone, term):
+    at = "timestamp_micros(1577836800123456 + 3600000000 * (row % 3)) AS at"
+    with setting(spark, "spark.sql.session.timeZone", zone):
+        rows = df.selectExpr("y", at).limit(30).localCheckpoint()
+        model = ps.LinearRegression(formula=f"y ~ {term}").fit(rows)
+        expected, naive = values(model.transform(rows), "prediction"), rows.toPandas()
+    for form in naive, rows.toArrow():
+        assert_allclose(model.predict(form), expected)
+    assert_allclose([*map(model.predict, rows.collect())], expected)
+    assert model.predict(naive[:0]).shape == model.predict(rows.toArrow()[:0]).shape == (0,)
+    query = f"SELECT {model.toSQL('sqlite')} FROM (SELECT '2020-01-01T01:00:00.123456Z' AS at)"
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        assert database.execute(query).fetchone()[0] == pytest.approx(expected[1])
+
+
+def test_a_level_in_another_type_matches_or_is_refused(df):
+    rows = df.selectExpr("y", "a", "float(row % 2 / 10) f", "9007199254740993 + n id", "x > 0 up")
+    stage = ps.LinearRegression(formula="y ~ a + C(f) + C(id) + up", unseenLevels="average")
+    model, row = stage.fit(rows), rows.collect()[1].asDict()
+    assert model.predict(row | {"f": 0.1}) == model.predict(row)
+    for change in {"a": b"a1"}, {"a": ["a1"]}, {"id": float(row["id"])}, {"f": np.ones(2)}:
+        with pytest.raises(TypeError, match="as it was in the fit"):
+            model.predict(row | change)
+    with pytest.raises(ValueError, match="'up' is null"):
+        model.predict(row | {"up": 2})
+    with pytest.raises(TypeError, match="Give one row as a dict"):
+        model.predict(np.ones((5, model.numFeatures)))
+
+
+def test_sqlite_reads_numbers_in_text_and_nothing_else(df):
+    model = ps.LinearRegression(formula="y ~ x").fit(df)
+    query = f"SELECT {model.toSQL('sqlite')} FROM (SELECT ? AS x)"
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        found = [database.execute(query, [x]).fetchone()[0] for x in ("1.5", "NA", "", "1,234")]
+    assert found == [pytest.approx(model.predict({"x": 1.5})), None, None, None]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "collate(if(row % 4 = 0, upper(b), b), 'UTF8_LCASE')",
+        "if(b = 'b1', double('nan'), 1.5)",
+        "if(b = 'b1', timestamp'9999-12-31', timestamp'2020-01-01')",
+    ],
+)
+def test_groups_are_found_by_odd_keys_in_polars_and_after_pickling(df, scorer_of, key):
+    rows = df.selectExpr("row", "x", "y", "a", f"struct({key} AS key) AS s")
+    grouped = ps.GroupedEstimator(
+        estimator=ps.LinearRegression(formula="y ~ x"), groupCols=["s.key"]
+    )
+    model = grouped.fit(rows)
+    scorer = pickle.loads(pickle.dumps(scorer_of(model)))
+    found = scorer.predict(polars.from_arrow(rows.orderBy("row").toArrow()))
+    assert_allclose(found, predictions(model, rows))

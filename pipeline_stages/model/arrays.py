@@ -11,7 +11,7 @@ from . import offsets
 from .expressions import Values
 from .predictor import Predictor
 from .tables import Table
-from .variables import Variable
+from .variables import FLAG, Variable
 
 MISSING = -1  # the code of a null. That of an unseen level is the one after the last.
 
@@ -80,7 +80,8 @@ def _codes(variable: Variable, table: Table) -> Array:
         if value is None or (isinstance(value, float) and not math.isfinite(value)):
             return MISSING
         variable.check_type(value)
-        return len(variable.levels) if (found := variable.code(value)) is None else found
+        unseen = MISSING if variable.kind == FLAG else len(variable.levels)
+        return unseen if (found := variable.code(value)) is None else found
 
     values, places = _distinct(variable, table)
     return np.asarray(np.array([*map(code, values)], np.intp)[places])
@@ -88,7 +89,7 @@ def _codes(variable: Variable, table: Table) -> Array:
 
 def _product(slopes: Array, vector: Any) -> Array:
     """With one of Spark's vectors, as an object or as Arrow holds it, or with a list."""
-    if vector is None or isinstance(vector, float):
+    if vector is None:
         return np.full(len(slopes), np.nan)
     if isinstance(vector, Mapping):
         size, indices, values = vector["size"], vector["indices"], vector["values"]

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,8 @@ from .listing import listed
 from .predictor import Predictor
 from .saved import schema
 from .saved.folder import LocalFolder, Saved
-from .tables import OneRow, Table
-from .variables import NUMBERED, TEXT, TIMESTAMP, Variable
+from .tables import OneRow, Table, plain
+from .variables import NUMBERED, TEXT, TIMESTAMP, Column, Variable
 
 CHOICES = {"handleInvalid": ("error", "skip", "keep"), "unseenLevels": ("error", "average")}
 
@@ -70,6 +69,41 @@ class Scorer:
         return self._predictor.probabilities(arrays.margins(self._predictor, table))
 
 
+class GroupKey(NamedTuple):
+    """A group column as a category."""
+
+    variable: Variable
+    column: Column
+
+    @staticmethod
+    def of(name: str, keys: pa.ChunkedArray, seen: Column | None) -> GroupKey:
+        """Format 2 has not `seen` the column, so there the saved keys show its type."""
+        kind = keys.type
+        shown = (
+            "timestamp_ntz"
+            if pa.types.is_timestamp(kind)
+            else "date"
+            if pa.types.is_date(kind)
+            else ""
+        )
+        is_text = shown or pa.types.is_string(kind) or pa.types.is_binary(kind)
+        column = seen or Column(shown)
+        return GroupKey(
+            Variable.of_column(name, TEXT if is_text else NUMBERED, data_type=column.data_type),
+            column,
+        )
+
+    def saved(self, keys: pa.ChunkedArray) -> list[Any]:
+        is_instant = self.column.data_type == TIMESTAMP  # which Spark writes in UTC, and unmarked
+        return [
+            *map(plain, (keys.cast(pa.timestamp("us", "UTC")) if is_instant else keys).to_pylist())
+        ]
+
+    def spelt(self, value: Any) -> Any:
+        key = None if value is None else self.variable.key(value)
+        return self.column.folded(key) if isinstance(key, str) else key
+
+
 class GroupScorer(Scorer):
     """Of a `GroupedModel`. A group's model is unpacked when a row first needs it."""
 
@@ -78,11 +112,13 @@ class GroupScorer(Scorer):
         self._params = _with_overrides(_params(outer["estimator"]) | outer, overrides)
         self._encoding = schema.encoding_of(description["encoding"], {})
         self._classes, self._results = description["classes"], saved.contents.frames["groups"]
-        columns = self._results.select(groups.key_names(len(outer["groupCols"]))).columns
-        self._keys = [*map(_key_variable, outer["groupCols"], columns, strict=True)]
-        each = (_keys(key, column) for key, column in zip(self._keys, columns, strict=True))
-        self._rows = {key: row for row, key in enumerate(zip(*each, strict=True))}
-        self._scorer = cache(self._unpacked)
+        keys = self._results.select(groups.key_names(len(outer["groupCols"]))).columns
+        seen = {name.lower(): column for name, column in self._encoding.columns.items()}
+        each = zip(outer["groupCols"], keys, strict=True)
+        self._keys = [GroupKey.of(name, values, seen.get(name.lower())) for name, values in each]
+        spelt = (map(key.spelt, key.saved(k)) for key, k in zip(self._keys, keys, strict=True))
+        self._rows = {key: row for row, key in enumerate(zip(*spelt, strict=True))}
+        self._scorers: dict[int, Scorer | None] = {}
 
     def _table(self, rows: Any) -> Table:
         return Table.of(rows, self._encoding.columns)
@@ -95,7 +131,9 @@ class GroupScorer(Scorer):
 
     def _by_group(self, table: Table, score: Any, shape: tuple[int, ...]) -> Array:
         scores = np.full((len(table), *shape), np.nan)
-        values, places = zip(*(table.distinct(key.name) for key in self._keys), strict=True)
+        values, places = zip(
+            *(table.distinct(key.variable.name) for key in self._keys), strict=True
+        )
         order = np.lexsort(places)
         starts = np.flatnonzero(np.diff(np.array(places)[:, order], prepend=-1).any(axis=0))
         for rows in np.split(order, starts)[1:]:
@@ -107,9 +145,11 @@ class GroupScorer(Scorer):
     def _scorer_of(self, group: list[Any]) -> Scorer | None:
         for key, value in zip(self._keys, group, strict=True):
             if value is not None:
-                key.check_type(value)
-        row = self._rows.get(tuple(map(_key, self._keys, group, strict=True)))
-        scorer, policy = None if row is None else self._scorer(row), self._params["handleInvalid"]
+                key.variable.check_type(value)
+        row = self._rows.get(tuple(map(GroupKey.spelt, self._keys, group, strict=True)))
+        if row is not None and row not in self._scorers:
+            self._scorers[row] = self._unpacked(row)
+        scorer, policy = None if row is None else self._scorers[row], self._params["handleInvalid"]
         is_new = row is None and None not in group
         if not scorer and (policy == "error" or (policy == "skip" and is_new)):
             raise ValueError(
@@ -127,6 +167,8 @@ class GroupScorer(Scorer):
 
 
 def _read(path: str) -> Saved:
+    if "://" in (path := path.removeprefix("file://")):
+        raise ValueError(f"Scorer reads a local folder. Copy {path} to this machine.")
     if os.path.isdir(os.path.join(path, "stages")):
         raise ValueError(
             f"{path} holds a pipeline. Load the folder of its model, in stages/, and give that the "
@@ -149,24 +191,3 @@ def _with_overrides(params: dict[str, Any], overrides: Mapping[str, Any]) -> dic
         if value not in CHOICES[name]:
             raise ValueError(f"{name} must be one of {listed(CHOICES[name])}, not {value!r}.")
     return params | dict(overrides)
-
-
-def _key_variable(name: str, keys: pa.ChunkedArray) -> Variable:
-    """A group column as a category. Spark writes an instant as INT96, in nanoseconds."""
-    kind, data_type = keys.type, "string"
-    if pa.types.is_timestamp(kind):
-        data_type = TIMESTAMP if kind.tz or kind.unit == "ns" else "timestamp_ntz"
-    elif pa.types.is_date(kind) or pa.types.is_binary(kind):
-        data_type = "date" if pa.types.is_date(kind) else "binary"
-    elif not pa.types.is_string(kind):
-        return Variable.of_column(name, NUMBERED)
-    return Variable.of_column(name, TEXT, data_type=data_type)
-
-
-def _keys(variable: Variable, keys: pa.ChunkedArray) -> list[Any]:
-    keys = keys.cast(pa.timestamp("us", "UTC")) if variable.data_type == TIMESTAMP else keys
-    return [_key(variable, value) for value in keys.to_pylist()]
-
-
-def _key(variable: Variable, value: Any) -> Any:
-    return None if value is None else variable.key(value)

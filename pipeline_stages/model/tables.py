@@ -1,42 +1,48 @@
 """Rows to score without Spark, by column: one row, a pandas frame, or an Arrow table."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, tzinfo
+from decimal import Decimal
 from numbers import Number
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from ..numerics.linalg.matrices import Array
 from .listing import listed
-from .variables import CHAR, Column, as_text
+from .variables import CHAR, TIMESTAMP, Column, as_text
 
 NUMERIC = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
+FIXED_OFFSET = re.compile(r"(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?")
 
 
+@dataclass(frozen=True)
 class Table(ABC):
     """As in Spark, a name's case does not matter, and "s.x" is a struct's field."""
 
-    def __init__(self, rows: Any, names: Iterable[Any], columns: Mapping[str, Column]) -> None:
-        """`columns` are as the fit saw them."""
-        self.rows, self.names, self.columns = rows, names, columns
+    rows: Any
+    names: Collection[Any]
+    columns: Mapping[str, Column]  # as the fit saw them
+    is_collected: bool = False  # by Spark, which gives timestamps in this machine's time zone
 
     @staticmethod
     def of(rows: Any, columns: Mapping[str, Column]) -> Table:
         if hasattr(rows, "sparkSession"):
             raise TypeError("For a Spark DataFrame, use the model's transform.")
         if hasattr(rows, "asDict"):  # Spark's Row
-            return OneRow(rows.asDict(recursive=True), columns)
+            return OneRow(row := rows.asDict(), row, columns, is_collected=True)
         if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
-            return OneRow(dict(rows), columns)
+            return OneRow(row := dict(rows), row, columns)
         if hasattr(rows, "iloc"):  # whose other columns need not convert to Arrow
-            return ManyRows(rows, rows.columns, columns)
+            return ManyRows(rows, list(rows.columns), columns)
         if hasattr(rows, "__arrow_c_stream__"):
-            table = pa.table(rows)
-            return ManyRows(table, table.column_names, columns)
+            return ManyRows(table := pa.table(rows), table.column_names, columns)
         raise TypeError(
             "Give one row as a dict, or a table such as pandas.DataFrame(rows), "
             f"not a {type(rows).__name__}."
@@ -56,73 +62,67 @@ class Table(ABC):
     @abstractmethod
     def vectors(self, name: str) -> Sequence[Any]: ...
 
-    @abstractmethod
-    def take(self, rows: Array) -> Table: ...
+    def take(self, rows: Array) -> Table:
+        return self
 
     def equals(self, name: str, text: str) -> Array:
         """By the collation, or the padding, that the column had in the fit."""
-        data_type, collation, _ = self.columns.get(name, Column())
-        if collation not in ("", "UTF8_LCASE"):
-            raise TypeError(f"Only Spark compares {name!r} by {collation}. Use transform.")
-
-        def spelt(value: Any, data_type: str) -> str:
-            return as_text(value, data_type).lower() if collation else as_text(value, data_type)
-
-        wanted = spelt(text, CHAR if data_type == CHAR else "")
-        values, places = self.distinct(name)
+        column, (values, places) = self.columns.get(name, Column()), self.distinct(name)
+        wanted = column.folded(text.rstrip(" ") if column.data_type == CHAR else text)
         found = [
-            math.nan if value is None else spelt(value, data_type) == wanted for value in values
+            v if v is None else column.folded(as_text(v, column.data_type)) == wanted
+            for v in values
         ]
         return np.asarray(np.array(found, float)[places])
 
-    def _find(self, name: str) -> tuple[Any, Sequence[str]]:
-        """The name of the column that holds it, and the path within that."""
-        if name in self.names:
-            return name, ()
-        first, *path = self.columns.get(name, Column()).path or (name,)
-        if first.lower() not in self._by_lower_case:
-            names = listed([*map(str, self.names)], 12)
-            raise ValueError(f"Column {name!r} is missing. The columns are {names}.")
-        return (first if first in self.names else self._by_lower_case[first.lower()]), path
+    def _path(self, name: str) -> Sequence[str]:
+        """To a column, and then through the fields of structs."""
+        if name in self.names or ("." in name and name.lower() in map(_lower, self.names)):
+            return [name]
+        recorded = self.columns.get(name, Column())
+        return recorded.path or ([name] if recorded.data_type else name.split("."))
 
-    @cached_property
-    def _by_lower_case(self) -> dict[str, Any]:
-        return {str(name).lower(): name for name in self.names}
+    def _plain(self, name: str, value: Any) -> Any:
+        """A timestamp without a time zone gets that of the fit's session, as pandas has it."""
+        value, column = plain(value), self.columns.get(name, Column())
+        if column.data_type != TIMESTAMP or not isinstance(value, datetime) or value.tzinfo:
+            return value
+        return value.astimezone() if self.is_collected else value.replace(tzinfo=_zone(column.zone))
 
 
 class OneRow(Table):
-    def __init__(self, row: Mapping[str, Any], columns: Mapping[str, Column]) -> None:
-        super().__init__(row, row, columns)
-
     def __len__(self) -> int:
         return 1
 
     def numbers(self, name: str) -> Array:
-        value = _plain(self._value(name))
+        value = self._value(name)
         if not (value is None or isinstance(value, Number)):
             raise TypeError(f"Column {name!r} must be numeric, not {value!r:.60}.")
         return np.array([value], float)
 
     def distinct(self, name: str) -> tuple[list[Any], Array]:
-        return [_plain(self._value(name))], np.zeros(1, np.intp)
+        return [self._value(name)], np.zeros(1, np.intp)
 
     def vectors(self, name: str) -> Sequence[Any]:
         return [self._value(name)]
 
-    def take(self, rows: Array) -> Table:
-        return self
-
     def _value(self, name: str) -> Any:
-        first, path = self._find(name)
-        value = self.rows[first]
-        for field in path:
-            value = value and value.get(field)
-        return value
+        value = self.rows
+        for step in self._path(name):
+            fields = value.asDict() if hasattr(value, "asDict") else plain(value)
+            if fields is None:
+                return None
+            value = fields[_found(step, fields if isinstance(fields, Mapping) else (), name)]
+        return self._plain(name, value)
 
 
+@dataclass(frozen=True)
 class ManyRows(Table):
+    taken: Array | None = None  # which of the rows, if not all
+    converted: dict[str, Any] = field(default_factory=dict)  # columns, shared by all `take`s
+
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.rows if self.taken is None else self.taken)
 
     def numbers(self, name: str) -> Array:
         column = self._arrow(name)
@@ -130,39 +130,84 @@ class ManyRows(Table):
             column = column.cast(pa.string())
         elif not any(is_kind(column.type) for is_kind in NUMERIC):
             raise TypeError(f"Column {name!r} must be numeric, not {column.type}.")
-        return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
+        return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
     def distinct(self, name: str) -> tuple[list[Any], Array]:
-        encoded = self._arrow(name).dictionary_encode().combine_chunks()
-        values = [*map(_plain, encoded.dictionary.to_pylist()), None]
+        if pa.types.is_nested((column := self._arrow(name)).type):
+            raise TypeError(f"Column {name!r} must hold single values, not {column.type}.")
+        encoded = column.dictionary_encode()
+        values = [*(self._plain(name, value) for value in encoded.dictionary.to_pylist()), None]
         return values, encoded.indices.fill_null(len(values) - 1).to_numpy()
 
     def vectors(self, name: str) -> Sequence[Any]:
-        column = self.rows[self._find(name)[0]] if name in self.names else self._arrow(name)
-        return column.to_numpy()  # type: ignore[no-any-return]
+        first, *path = self._path(name)
+        if path:
+            return self._arrow(name).to_pylist()  # type: ignore[no-any-return]
+        if name not in self.converted:
+            self.converted[name] = self.rows[_found(first, self.names, name)].to_numpy()
+        return [
+            *map(plain, self.converted[name][slice(None) if self.taken is None else self.taken])
+        ]
 
     def take(self, rows: Array) -> Table:
-        return ManyRows(self.rows.take(rows), self.names, self.columns)
+        return replace(self, taken=rows)
 
-    def _arrow(self, name: str) -> pa.ChunkedArray:
-        first, path = self._find(name)
+    def _arrow(self, name: str) -> pa.Array:
+        if name not in self.converted:
+            self.converted[name] = self._whole(name)
+        return self.converted[name] if self.taken is None else self.converted[name].take(self.taken)
+
+    def _whole(self, name: str) -> pa.Array:
+        first, *path = self._path(name)
+        column = self.rows[_found(first, self.names, name)]
         try:
-            column = self.rows[first]
             column = column if isinstance(column, pa.ChunkedArray) else pa.array(column)
-            column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise TypeError(f"Column {name!r} holds values of several types: {error}") from None
-        for field in path:
-            column = column.flatten()[column.type.get_field_index(field)]
+        if column.null_count == len(column):  # whatever its type is
+            return pa.nulls(len(column), pa.float64())
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        for step in path:
+            fields = column.type.names if pa.types.is_struct(column.type) else []
+            column = column.flatten()[fields.index(_found(step, fields, name))]
+        # Arrow cannot take rows from views of text, which polars gives.
         if pa.types.is_dictionary(column.type):
-            kind = column.type.value_type
-            kind = pa.large_string() if pa.types.is_string_view(kind) else kind
-            column = column.cast(pa.dictionary(pa.int32(), kind)).cast(kind)
-        return column
+            return _without_views(column.dictionary).take(column.indices)
+        return _without_views(column)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A built-in value, or None for NaN and for the missing values of pandas."""
     if isinstance(value, np.generic):
         value = (value.astype("M8[us]") if isinstance(value, np.datetime64) else value).item()
-    return value if (value == value) is True else None
+    is_nan = isinstance(value, float | Decimal) and math.isnan(value)
+    return None if is_nan or type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def _found(step: str, names: Collection[Any], whole: str) -> Any:
+    """Which of the `names` of columns, or of fields, is this step of a path."""
+    if isinstance(names, Mapping) and step in names:
+        return step
+    matches = [n for n in names if n == step] or [n for n in names if _lower(n) == step.lower()]
+    if len(matches) > 1:
+        raise ValueError(f"{len(matches)} columns are named {whole!r}. Rename one.")
+    if not matches:
+        known = f" The columns are {listed([*map(str, names)], 12)}." if names else ""
+        raise ValueError(f"Column {whole!r} is missing.{known}")
+    return matches[0]
+
+
+def _lower(name: Any) -> str:
+    return str(name).lower()
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    solid = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return column.cast(solid[column.type]) if column.type in solid else column
+
+
+def _zone(name: str) -> tzinfo | None:
+    """As Spark names it: a region, or an offset."""
+    if offset := FIXED_OFFSET.fullmatch(name):
+        return datetime.strptime(f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}", "%z").tzinfo
+    return ZoneInfo(name) if name not in ("", "Z", "UTC", "Etc/UTC") else UTC

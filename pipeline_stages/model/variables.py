@@ -1,7 +1,7 @@
 """What a model reads from each row: numbers, vectors, and categories with their levels."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, time
 from decimal import Decimal
@@ -32,6 +32,13 @@ class Column(NamedTuple):
     data_type: str = ""  # empty in a model of format 1 or 2
     collation: str = ""  # if it is not the binary one
     path: tuple[str, ...] = ()  # if it is a struct's field
+    zone: str = ""  # the session's, if it holds timestamps
+
+    def folded(self, text: str) -> str:
+        """The same for all texts that its collation takes to be equal."""
+        if self.collation not in ("", "UTF8_LCASE"):
+            raise TypeError(f"Only Spark compares text by {self.collation}. Use transform.")
+        return text.lower() if self.collation else text
 
 
 @dataclass(frozen=True)
@@ -107,22 +114,28 @@ class Variable:
         """The same for all Python values that are the same level."""
         if self.kind == TEXT:
             return as_text(value, self.data_type)
+        if self.data_type == "float" and isinstance(value, float):  # as JSON gives one
+            value = float(np.float32(value))
         return _as_number({"true": 1, "false": 0}.get(str(value).lower(), value))
 
     def check_type(self, value: Any) -> None:
         """Refuses a Python value of a type whose levels the fit spelt otherwise."""
         if self.kind != TEXT:
-            is_alike = isinstance(value, Number)
+            is_rounded = (
+                isinstance(value, float) and abs(value) >= 2**53 and self.data_type in WHOLE
+            )
+            is_alike = isinstance(value, Number) and not is_rounded
         elif isinstance(value, datetime):  # pandas holds dates as midnights
             is_date = self.data_type == "date" and not value.tzinfo and value.time() == time()
             is_alike = is_date or self.data_type in (TIMESTAMP, "timestamp_ntz", "")
         else:
-            is_alike = not isinstance(value, Number)
+            is_bytes = isinstance(value, bytes | bytearray) and self.data_type == BINARY
+            is_alike = is_bytes or isinstance(value, str) or not isinstance(value, Number | Sized)
         if not is_alike:
-            was = {"": "text", "string": "text"}.get(self.data_type, self.data_type)
+            was = self.data_type or ("text" if self.kind == TEXT else "numeric")
+            was = "text" if was == "string" else was
             raise TypeError(
-                f"{self.subject} must be {was if self.kind == TEXT else 'numeric'}, "
-                f"as it was in the fit, not {value!r:.60}."
+                f"{self.subject} must be {was}, as it was in the fit, not {value!r:.60}."
             )
 
     @cached_property

@@ -12,16 +12,20 @@ from pyspark.sql import SparkSession
 
 
 def setting(spark: SparkSession, name: str) -> str:
-    """In lower case. Empty if it is not set, or if the platform keeps it to itself."""
+    """Empty if it is not set, or if the platform keeps it to itself."""
     try:
-        return (spark.conf.get(name, None) or "").lower()
+        return spark.conf.get(name, None) or ""
     except PySparkException:
         return ""
 
 
+def is_on(spark: SparkSession, name: str) -> bool:
+    return setting(spark, name).lower() == "true"
+
+
 def may_write_files(spark: SparkSession, storage_level: str) -> bool:
     """Whether rows may lie in files of ours, which are not encrypted as Spark's own can be."""
-    return "DISK" in storage_level and setting(spark, "spark.io.encryption.enabled") != "true"
+    return "DISK" in storage_level and not is_on(spark, "spark.io.encryption.enabled")
 
 
 def on_a_worker(spark: SparkSession, look: Callable[[], str]) -> str:

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import replace
 from typing import Any, Self
 
@@ -151,8 +151,9 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
     def _margins(self, rows: Any) -> tuple[Array, bool]:
         """The (rows, c) linear predictors, and whether the rows are just one."""
         predictor = self._predictor()
-        is_vector = hasattr(rows, "toArray") or type(rows) in (list, tuple, np.ndarray)
-        if is_vector:
+        is_sequence = type(rows) in (list, tuple, np.ndarray)
+        is_nested = is_sequence and len(rows) and isinstance(rows[0], Sized)  # which is refused
+        if hasattr(rows, "toArray") or (is_sequence and not is_nested):
             return arrays.margins_of_vector(predictor, rows), True
         table = Table.of(rows, predictor.encoding.columns)
         return arrays.margins(predictor, table), isinstance(table, OneRow)

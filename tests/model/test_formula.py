@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from pipeline_stages.model.columns import ColumnMaker
 from pipeline_stages.model.encoding import Encoding
+from pipeline_stages.model.expressions import column
 from pipeline_stages.model.formula import arithmetic, parser
 from pipeline_stages.model.sql.dialect import Sql
 from pipeline_stages.model.sql.prediction import DIALECTS
@@ -105,11 +106,13 @@ def test_what_cannot_be_fitted_is_refused_quickly_with_the_way_out(side, message
 
 @pytest.mark.parametrize("layer", ["sqrt({})", "log({})", "(1 / {})", "({} > 1)", "log1p({})"])
 @pytest.mark.parametrize("dialect", DIALECTS)
-def test_an_expressions_sql_holds_its_column_once_however_deep(layer, dialect):
+def test_an_expressions_sql_holds_its_column_no_more_often_however_deep(layer, dialect):
     writer, text = Writer(DIALECTS[dialect], lambda name: (Sql(f"`{name}`"), Column())), "x"
     for _ in range(30):
         text = layer.format(text)
-    assert writer.value(arithmetic.parse(text).expression).count("`x`") == 1
+    assert writer.value(arithmetic.parse(text).expression).count("`x`") == writer.value(
+        column("x")
+    ).count("`x`")
 
 
 @given(

@@ -60,10 +60,11 @@ def parse(text: str, resolve: Callable[[str], str], others: Sequence[str]) -> Fo
     response, trials = _response(left, resolve)
     absorbed = _factor(after, resolve) if bar else None
     is_computed = absorbed and (absorbed.curve or not absorbed.expression.is_column)
-    if response.wrapper == OFFSET or response.curve or is_computed:
+    if response.curve or response.wrapper == OFFSET:
+        raise ValueError(f"A response takes no {response.wrapper}(). Compute it as a column first.")
+    if is_computed:
         raise ValueError(
-            "A formula takes one plain response before ~, and one column to absorb after |. "
-            "Give further factors as terms: C(year)."
+            "A formula takes one column to absorb after |. Give further factors as terms: C(year)."
         )
 
     indexed: dict[Factor, tuple[int, Factor]] = {}

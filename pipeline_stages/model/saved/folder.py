@@ -172,7 +172,9 @@ def mapped_table(
     """Files are only mapped into memory now, which keeps them readable after they are deleted."""
     mapped = [pa.memory_map(path).read_buffer() for path in paths]
     with _decoding():
-        files = [pq.ParquetFile(pa.BufferReader(buffer)) for buffer in mapped]
+        files = [
+            pq.ParquetFile(pa.BufferReader(b), coerce_int96_timestamp_unit="us") for b in mapped
+        ]
     check_rows(sum(file.metadata.num_rows for file in files), rows)
 
     @_decoding()

@@ -182,7 +182,7 @@ def encoding_of(saved: dict[str, Any], tables: dict[str, pa.Table]) -> Encoding:
         saved["isFormula"],
         saved["trials"] and Expression.restored(saved["trials"]),
         {crossing: rows("cells", "crossing", at)["cell"].to_numpy() for at, crossing in crossings},
-        {name: Column(a, b, tuple(path)) for name, (a, b, path) in saved["columns"].items()},
+        {name: Column(a, b, tuple(path), z) for name, (a, b, path, z) in saved["columns"].items()},
     )
 
 

@@ -60,6 +60,10 @@ class Dialect:
     def as_number(self, value: Sql, column: Column) -> Sql:
         return self.sql(t"CAST({value} AS {self.double})")
 
+    def of_condition(self, condition: Sql) -> Sql:
+        """1 or 0."""
+        return self.as_number(condition, Column("boolean"))
+
     def as_text(self, value: Sql, column: Column) -> Sql:
         """A column's value as the fit spelt its levels, to be compared byte by byte."""
         raise NotImplementedError

@@ -46,9 +46,21 @@ class DuckDB(Dialect):
 class SQLite(Dialect):
     double, name_quote = Sql("REAL"), "`"  # in double quotes, a missing column would be text
 
+    def as_number(self, value: Sql, column: Column) -> Sql:
+        """A cast alone would read 'NA' as 0."""
+        number = super().as_number(value, column)
+        return self.sql(t"CASE WHEN {number} = {value} THEN {number} END")
+
+    def of_condition(self, condition: Sql) -> Sql:
+        return super().as_number(condition, Column())
+
     def as_text(self, value: Sql, column: Column) -> Sql:
-        if column.data_type.startswith(TIMESTAMP):
-            return self.sql(t"rtrim(rtrim(datetime({value}, 'subsec'), '0'), '.')")
+        if column.data_type.startswith(TIMESTAMP):  # whose microseconds `datetime` would lose
+            in_utc = self.sql(t"substr({value}, 27) IN ('', 'Z', '+00:00')")
+            has_micros = self.sql(t"{value} GLOB {'*.' + '[0-9]' * 6 + '*'} AND {in_utc}")
+            exact = self.sql(t"replace(substr({value}, 1, 26), 'T', ' ')")
+            spelt = self.sql(t"iif({has_micros}, {exact}, datetime({value}, 'subsec'))")
+            return self.sql(t"rtrim(rtrim({spelt}, '0'), '.')")
         if column.data_type == "boolean":
             return self.sql(t"CASE {value} WHEN 1 THEN 'true' WHEN 0 THEN 'false' END")
         if column.data_type == BINARY:

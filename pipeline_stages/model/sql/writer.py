@@ -45,7 +45,7 @@ class Writer:
             guard = dialect.without_nan if expression.is_condition else "{}"  # NaN is above all
             arguments = [guard.format(self.value(argument)) for argument in expression.arguments]
         value = Sql(f"({pattern.format(*arguments)})")
-        return dialect.as_number(value, Column("boolean")) if expression.is_condition else value
+        return dialect.of_condition(value) if expression.is_condition else value
 
     def _compared(self, column: str, text: str) -> list[Sql]:
         value, holds = self.column(column)

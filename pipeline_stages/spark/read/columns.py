@@ -16,7 +16,7 @@ from ...model.formula.parser import Factor
 from ...model.labels import Label
 from ...model.listing import listed
 from ...model.variables import ARRAY, CHAR, FLAG, NUMBER, NUMBERED, TEXT, VECTOR, Variable
-from ..session import setting
+from ..session import is_on, setting
 from ..sql import column
 
 NUMERIC = (T.NumericType, T.BooleanType)
@@ -40,8 +40,8 @@ class Schema:
 
     def __init__(self, df: DataFrame) -> None:
         check_frame(df)
-        self.fields = df.schema.fields
-        self.exact = setting(df.sparkSession, "spark.sql.caseSensitive") == "true"
+        self.fields, self.spark = df.schema.fields, df.sparkSession
+        self.exact = is_on(self.spark, "spark.sql.caseSensitive")
         self.index: dict[str, list[T.StructField]] = {}
         for field in self.fields:
             self.index.setdefault(self._key(field.name), []).append(field)
@@ -174,7 +174,9 @@ class Schema:
         field, is_nested = self.field(name), self._key(name) not in self.index
         collation = getattr(field.dataType, "collation", "").replace("UTF8_BINARY", "")
         path = self._nested[self._key(name)][0] if is_nested else ()
-        return variables.Column(data_type(field), collation, path)
+        is_instant = isinstance(field.dataType, T.TimestampType)
+        zone = setting(self.spark, "spark.sql.session.timeZone") if is_instant else ""
+        return variables.Column(data_type(field), collation, path, zone)
 
     def column(self, name: str) -> Column:
         return column(*self.described(name).path or [name])

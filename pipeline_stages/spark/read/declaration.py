@@ -26,9 +26,8 @@ def declared_encoding(schema: Schema, roles: Roles) -> Encoding:
             known = f"The categories are {listed(categories)}." if categories else "Leave it out."
             raise ValueError(f"referenceLevels names {name!r}, which is no category here. {known}")
     read = [v.expression for v in (*encoding.variables, encoding.absorbed) if v]
-    columns = {
-        name: schema.described(name) for e in (*read, *encoding.offsets) for name in e.columns
-    }
+    names = [*(*e.columns for e in (*read, *encoding.offsets)), *roles.others]
+    columns = {name: schema.described(name) for name in names}
     intercept = encoding.intercept and not encoding.absorbed
     return replace(encoding, intercept=intercept, columns=columns)
 
