@@ -374,3 +374,12 @@ def test_a_power_link_of_any_exponent_matches_statsmodels():
     x, y = doctor_visits("gamma")
     expected = sm.GLM(y, with_ones(x), theirs.Tweedie(theirs.links.Power(0.3), 2.5)).fit(tol=1e-12)
     assert_matches(newton_fit(local(x, y), family=ours.Tweedie(Power(0.3), 2.5)), expected)
+
+
+@pytest.mark.parametrize("family", [ours.Gamma(LOG), ours.Gaussian(LOG)], ids=["gamma", "gaussian"])
+def test_an_exact_fit_converges_in_a_few_passes(family):
+    for seed in range(20):
+        x = problem(600, 3, 2, seed)[0][1:]
+        fit = newton_fit(data := local(x, np.exp(x[:, 0])), family=family)
+        assert fit.converged and data.passes < 10
+        assert_allclose(fit.estimates, [0, 1, 0, 0], atol=1e-9)

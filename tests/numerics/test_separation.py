@@ -40,7 +40,7 @@ def deviance(coefficients, x, y):
 def test_a_sweep_of_separated_classes_ends_as_low_as_descent(seeds):
     """Wide descent shares no step with Newton's method."""
     failures = []
-    for seed in seeds:
+    for seed in *seeds, 662, 707:  # in those two, rounding keeps the steps from shrinking
         x, y = prone_to_separation(seed)
         classes, penalty = int(y.max()) + 1, {"reg_param": 1e-5 * (seed % 5 == 0)}
         if classes > 1:
@@ -110,3 +110,16 @@ def test_any_stray_gives_the_right_fit_or_is_named_within_a_few_hundred_passes(
             found = deviance(fit.coefficients, x[1:], y[1:]) / 2 / len(y)
             found += ridge / 2 * np.sum(fit.coefficients[:, 1:] ** 2)
             assert (fit.status, found) == ("converged", pytest.approx(best, abs=1e-6)), stray
+
+
+@pytest.mark.parametrize("seed", [115, 119, 131])
+def test_a_variance_that_grows_ever_more_slowly_is_no_separation(seed):
+    (x, y), random = problem(600, 3, 2, seed, signal=4), np.random.default_rng(seed)
+    x[0, 1] = random.choice([-1, 1]) * 10 ** random.uniform(5, 14)
+    assert newton_fit(local(x, y)).converged
+
+
+def test_a_wide_fit_sees_separation_that_no_feature_gives_alone():
+    x, y = problem(2000, 3, 2)
+    x[:, 1] = x[:, 0] + np.isin(np.arange(2000), np.flatnonzero(y)[:200])
+    assert descend(local(x, y), 2, WIDE).status == Status.SEPARATED

@@ -42,14 +42,13 @@ class Pool:
     """Sums over blocks, for the coefficients of [1, x - origin] against the first of `classes`.
 
     The blocks' losses, each to second order at its own estimate b, add up to
-    v' information v / 2 - target' v + energy / 2, and a constant.
+    v' information v / 2 - target' v, and a constant.
     """
 
     origin: Array
     classes: Array  # empty for a label of numbers
     information: Array  # sum of H
     target: Array  # sum of H b - gradient, which keeps an unfinished fit honest
-    energy: float
     covariance: Array | None  # sum of inverse H, if asked for and all have the same classes
 
     def merge(self, other: Pool) -> Pool:
@@ -57,7 +56,7 @@ class Pool:
         a, b = self.moved(self.origin, classes), other.moved(self.origin, classes)
         has_both = a.covariance is not None and b.covariance is not None
         covariance = a.covariance + b.covariance if has_both else None  # type: ignore[operator]
-        sums = a.information + b.information, a.target + b.target, a.energy + b.energy
+        sums = a.information + b.information, a.target + b.target
         return Pool(self.origin, classes, *sums, covariance)
 
     def moved(self, origin: Array, classes: Array, symmetric: bool = False) -> Pool:
@@ -72,7 +71,7 @@ class Pool:
             new = _change(contrasts, origin - self.origin)
             covariance = new @ (new @ self.covariance).T
         information = old.T @ (old.T @ self.information).T
-        return Pool(origin, classes, information, old.T @ self.target, self.energy, covariance)
+        return Pool(origin, classes, information, old.T @ self.target, covariance)
 
 
 @dataclass(frozen=True)
@@ -110,9 +109,8 @@ class BlockFits:
         at = solution.state.at
         target = at.hessian @ at.point - at.gradient
         root = problem.root(at.hessian) if is_final else None
-        energy = at.point @ target - at.gradient @ solution.point
         covariance = None if root is None else root @ root.T
-        pool = Pool(design.basis.origin, census.classes, at.hessian, target, energy, covariance)
+        pool = Pool(design.basis.origin, census.classes, at.hessian, target, covariance)
         if solution.status != Status.CONVERGED:
             return BlockFits(census, (record._replace(status=SEPARATED),), pool)
         estimate = problem.shaped(problem.to_raw(solution.point))

@@ -20,9 +20,7 @@ from .results import finished
 
 USE_THE_DEFAULT = "Leave maxIter at its default, which is exact however the rows lie."
 UNINFORMED = 1e-13  # the damping that keeps what no block informs at the null model
-# The combination is the start if this share of the weight was fitted, and the blocks' predictors
-# lie within this mean square of it.
-ENOUGH_FITTED, AGREEING = 0.8, 1.0
+ENOUGH_FITTED = 0.8  # the combination is the start if this share of the weight was fitted
 BIAS = 0.3  # what a flawed block adds to each coefficient's squared error, in standard errors
 # An unrefined combination is in doubt past this ratio of sizes, or this share of unfitted weight.
 UNEQUAL, MUCH_UNFITTED = 3, 0.1
@@ -91,10 +89,7 @@ def _start(blocks: BlockFits, problem: Problem) -> Array:
     if len(problem.basis.weak) or pooled < ENOUGH_FITTED * problem.moments.weight:
         return free_start(problem)
     pool = _pool(blocks, problem)
-    point, level = _weighted(pool, problem), pool.information[0, 0] + TINY
-    disagreement = (point @ (pool.information @ point - 2 * pool.target) + pool.energy) / level
-    if problem.family.can_separate and disagreement > AGREEING:
-        return free_start(problem)  # as when the rows are sorted by label
+    point = _weighted(pool, problem)
     flawed = sum(bool(_flaw(record, problem)) for record in blocks.records)
     if problem.settings.is_constrained or flawed:
         # A category too rare for the blocks biases their combination. The free start is the

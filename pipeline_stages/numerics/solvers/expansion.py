@@ -11,8 +11,6 @@ from ..rows import Block
 from .active_set import minimise_quadratic
 from .problem import Problem
 
-EXPECTED_SHARES = 0, 0.01, 0.1, 0.5  # of the expected information, in the mixes that are tried
-
 
 @dataclass(frozen=True)
 class Expansion:
@@ -46,12 +44,10 @@ class Expansion:
 
         sums: tuple[Any, ...] = problem.basis.reduce(problem.data, of, copies=family.predictors)
         loss, gradient, hessian, observed, fourth_powers = sums
-        if np.isfinite(observed).all():
-            # With few rows the expected information can be so far off that it takes hundreds of
-            # steps. So as little of it is mixed with the observed one as gives a minimum.
-            mixes = (observed + share * (hessian - observed) for share in EXPECTED_SHARES)
-            free = np.ix_(problem.free, problem.free)
-            hessian = next((mix for mix in mixes if is_positive_definite(mix[free])), hessian)
+        # With few rows the expected information can be so far off that it takes hundreds of steps.
+        free = np.ix_(problem.free, problem.free)
+        if np.isfinite(observed).all() and is_positive_definite(observed[free]):
+            hessian = observed
         peak = fourth_powers.max(initial=0) if with_concentration else np.inf
         concentration = np.sqrt(peak * moments.weight / moments.rows)
         return Expansion(point, loss, gradient, hessian, concentration)

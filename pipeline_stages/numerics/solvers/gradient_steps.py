@@ -13,7 +13,7 @@ from .objective import Objective, Point
 from .solve import Method, Solution
 
 UNSEEN_CURVATURE = 0.01  # the least curvature may be this share of the least met so far
-NEAR_ENOUGH = 1e4  # where rounding ends the way, this many times the allowed gap will do
+GAP_ROUNDING = 1e-12  # where rounding ends the way, a gap of this share of the objective will do
 NEAR_THE_END = 0.01  # of the summed loss of unweighted rows
 # Quasi-Newton keeps as many steps as fit in so many values, within these limits.
 REMEMBERED_VALUES, REMEMBERED_STEPS = 2**22, (10, 100)
@@ -68,8 +68,7 @@ class Descent(Method):
         return Status.CONVERGED if is_near else None
 
     def solution(self, state: Iterate, history: list[float], status: Status) -> Solution:
-        allowed = NEAR_ENOUGH * self.objective.allowed_gap(state.objective)
-        if status == Status.STALLED and self._gap(state) <= (allowed or 1e-12 * state.objective):
+        if status == Status.STALLED and self._gap(state) <= GAP_ROUNDING * state.objective:
             status = Status.CONVERGED
         point = self.objective.to_working(state.point.at).ravel()
         loss = state.point.loss * self.problem.moments.weight

@@ -24,7 +24,6 @@ FEW_ROWS, FEW_ROWS_TOL = 1000, 1e-4
 # A sandwich must tell variance from rounding, and Firth's Hessian is not exact.
 STRICTER_TOL = 1e-2
 NULL_TOL, NULL_STEPS = 1e-4, 100
-FAR_OUT = 1e5  # predictors of this root mean square point to outliers
 SLOW = 50  # steps. Even separation shows within some 40.
 # A barrier's distances, as shares of the mean label, and the factor from one to the next.
 FIRST_DISTANCE, LAST_DISTANCE, SHRINKING = 1 / 8, 2**-30, 1 / 8
@@ -44,10 +43,9 @@ def maximise(problem: Problem, start: Array) -> Solution:
     if problem.family.has_edge:  # where any other start may lie too near the edge
         start = problem.null_point if math.isfinite(problem.null.loss) else start
         return _along_a_barrier(problem, start, tol)
-    solution = solve(newton := Newton(problem, tol), start, settings.max_iter)
+    solution = solve(Newton(problem, tol), start, settings.max_iter)
     is_slow = solution.status in (Status.SEPARATED, Status.STALLED) or len(solution.history) > SLOW
-    is_far_out = newton.norm(solution.point) > FAR_OUT * math.sqrt(rows)
-    if not (problem.family.can_separate and (is_slow or is_far_out)):
+    if not (problem.family.can_separate and is_slow):
         return solution
     diagnosis = Diagnosis.of(problem, solution.point)
     diagnosis.refuse_outliers(solution.status)

@@ -19,13 +19,12 @@ from .solve import Method, Solution
 MANY_ROWS = 100
 ROUNDING = 1e-13  # of the summed loss, as a share of it
 RADIUS_FACTOR = 4  # by which the next step may grow after a success, or shrinks after a failure
-SURE_CHANGE = 10.0  # after a failure, log-odds change by no more than this, in root mean square
 LEAST_TOL = 1e-10
 LEAST_DISPERSION = 1e-16  # as a share of the null model's
 SETTLED_DRIFT = 0.01  # without a steady curvature, variances must have come to rest within this
 # Under separation, log-odds gain about 1 a step while the loss stands still, and so do the
 # logarithms of their variances.
-STILL_DRIFTING, STILL_MOVING, STILL_GROWING = 0.3, 0.03, 1.01
+STILL_DRIFTING, STILL_GROWING = 0.3, 1.01
 NEARLY_FLAT = 1e-4  # in standard errors. Rounding keeps a collapsed fit's steps about so long.
 STEADY_GROWTH = 0.7  # a gain below this share of the last one is on its way to a finite end
 PAST_FLOATS = 1e11  # a variance inflated so much is past what rounding lets us follow
@@ -88,7 +87,7 @@ class Newton(Method):
     def step(self, state: Iterate) -> Iterate | None:
         """Accepts a trial that is no worse. After one that is, the next is shorter."""
         problem, at, radius = self.problem, state.at, state.radius
-        if radius <= ROUNDING * min(self.norm(at.point), state.norm):
+        if radius <= ROUNDING * min(self._norm(at.point), state.norm):
             return None
         is_full = state.norm <= radius
         if is_full or problem.family.has_edge:  # a damped step would head for that edge
@@ -98,10 +97,7 @@ class Newton(Method):
         trial = self._expand(problem.within_bounds(at.point + move))
         if trial.is_finite and self._objective(trial) <= self._objective(at) + self._rounding(at):
             return self._iterate(trial, radius * RADIUS_FACTOR, state if is_full else None)
-        radius = self.norm(move) / RADIUS_FACTOR
-        if problem.family.can_separate:  # where the curvature vanishes, a step can be 1e100 long
-            radius = min(radius, SURE_CHANGE * math.sqrt(problem.moments.rows))
-        return self._iterate(at, radius)
+        return self._iterate(at, self._norm(move) / RADIUS_FACTOR)
 
     def solution(self, state: Iterate, history: list[float], status: Status) -> Solution:
         # A step that moves no row's log-odds by more than 1 is sure to descend.
@@ -113,7 +109,7 @@ class Newton(Method):
             return replace(solution, separated=self._separated(state))
         return solution
 
-    def norm(self, move: Array) -> float:
+    def _norm(self, move: Array) -> float:
         """The root of the summed squared changes that a move makes to the rows' predictors."""
         moments, size = self.problem.moments, np.abs(move).max(initial=0) or 1.0
         rows = self.problem.shaped(move / size)  # whose squares cannot overflow
@@ -168,7 +164,7 @@ class Newton(Method):
         growth = variances / (last.variances if last else variances)
         is_slower = growth < (last.growth**STEADY_GROWTH if last else 0)
         return Iterate(
-            *(at, self._objective(at) / problem.moments.weight, radius, move, self.norm(move)),
+            *(at, self._objective(at) / problem.moments.weight, radius, move, self._norm(move)),
             length=math.sqrt(abs(squares) / self._variance_unit(at)),
             variances=variances,
             growth=growth,
@@ -183,13 +179,13 @@ class Newton(Method):
         pull = float(np.linalg.norm(problem.shaped(at.gradient) @ problem.design.root())) + TINY
         high = 2 * pull * math.sqrt(moments.rows / moments.weight) / radius
         low, move = high * ROUNDING, at.step(problem, high)
-        while self.norm(move) < radius / 2 and high > 2 * low:
+        while self._norm(move) < radius / 2 and high > 2 * low:
             middle = math.sqrt(low) * math.sqrt(high)
-            if self.norm(tried := at.step(problem, middle)) <= radius:
+            if self._norm(tried := at.step(problem, middle)) <= radius:
                 high, move = middle, tried
             else:
                 low = middle
-        return np.asarray(move * min(1, radius / (self.norm(move) + TINY)))
+        return np.asarray(move * min(1, radius / (self._norm(move) + TINY)))
 
     def _is_flat(self, state: Iterate) -> bool:
         return state.length**2 * self._variance_unit(state.at) <= self._rounding(state.at)
@@ -220,7 +216,7 @@ class Newton(Method):
     def _separated(self, state: Iterate) -> Array:
         """The coefficients whose variance grows while the loss stands, or has outgrown floats."""
         problem, hessian = self.problem, state.at.hessian
-        is_moving = state.norm * self._row_share > STILL_MOVING and state.drift > STILL_DRIFTING
+        is_moving = state.drift > STILL_DRIFTING
         is_running = self._is_flat(state) and is_moving and not state.is_steadying
         diagonal = hessian.diagonal()[problem.free]
         inflation = np.sum(problem.root(hessian)[problem.free] ** 2, axis=1) * diagonal
