@@ -40,7 +40,7 @@ def deviance(coefficients, x, y):
 def test_a_sweep_of_separated_classes_ends_as_low_as_descent(seeds):
     """Wide descent shares no step with Newton's method."""
     failures = []
-    for seed in *seeds, 662, 707:  # in those two, rounding keeps the steps from shrinking
+    for seed in *seeds, 662, 707:  # in those two, the curvature collapses
         x, y = prone_to_separation(seed)
         classes, penalty = int(y.max()) + 1, {"reg_param": 1e-5 * (seed % 5 == 0)}
         if classes > 1:

@@ -19,6 +19,7 @@ from .solve import Method, Solution
 MANY_ROWS = 100
 ROUNDING = 1e-13  # of the summed loss, as a share of it
 RADIUS_FACTOR = 4  # by which the next step may grow after a success, or shrinks after a failure
+SURE_CHANGE = 10.0  # after a failure, log-odds change by no more than this, in root mean square
 LEAST_TOL = 1e-10
 LEAST_DISPERSION = 1e-16  # as a share of the null model's
 SETTLED_DRIFT = 0.01  # without a steady curvature, variances must have come to rest within this
@@ -97,7 +98,10 @@ class Newton(Method):
         trial = self._expand(problem.within_bounds(at.point + move))
         if trial.is_finite and self._objective(trial) <= self._objective(at) + self._rounding(at):
             return self._iterate(trial, radius * RADIUS_FACTOR, state if is_full else None)
-        return self._iterate(at, self._norm(move) / RADIUS_FACTOR)
+        radius = self._norm(move) / RADIUS_FACTOR
+        if problem.family.can_separate:  # where the curvature vanishes, a step can be 1e100 long
+            radius = min(radius, SURE_CHANGE * math.sqrt(problem.moments.rows))
+        return self._iterate(at, radius)
 
     def solution(self, state: Iterate, history: list[float], status: Status) -> Solution:
         # A step that moves no row's log-odds by more than 1 is sure to descend.

@@ -32,7 +32,6 @@ STAYING = tuple(
     f"{model.__name__}.{name}" for name in ("arrays", "formula", "saved", "scorer", "sql", "tables")
 )
 KEPT_BUNDLES = 4  # by a worker that serves several drivers
-SPARE_BYTES = 31 * 2**20  # just under the most that glibc adapts to
 
 for _module in TRAVELLING:
     cloudpickle.register_pickle_by_value(_module)
@@ -59,7 +58,7 @@ def shipped(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, in a form that is quick to send, and that PySpark's pickling cannot get
     wrong."""
     (key, code), payload = bundle(), pickles.dumps(function)
-    most, spare = KEPT_BUNDLES, SPARE_BYTES
+    most = KEPT_BUNDLES
     loaded: list[Callable[..., Any]] = []
 
     def run(*arguments: Any) -> Any:
@@ -72,11 +71,9 @@ def shipped(function: Callable[..., Any]) -> Callable[..., Any]:
                 known.update(items)
                 # PySpark collects garbage after every task, which takes 20 ms to go through all
                 # that pandas and SciPy have loaded. This puts that aside, once in a worker's life.
+                # Without it, a fit of 2,000 rows takes over a third longer.
                 if not gc.get_freeze_count():
                     gc.freeze()
-                # glibc gives freed memory back to the system, only to fault it in again for the
-                # next block, unless it has once freed a piece as large as this.
-                bytes(spare)
             loaded.append(loaders[key](io.BytesIO(payload)))
         return loaded[0](*arguments)
 
