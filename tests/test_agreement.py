@@ -164,6 +164,8 @@ def check_every_route(spark, training, seed, tmp_path):
     table = rows.filter(accepted)
     for form in table, table.to_pandas(), polars.from_arrow(table):
         assert_same(score(scorer, form), expected[accepted], str(type(form)))
+    ones = [score(scorer, table.to_pandas()[at : at + 1]) for at in range(len(table))]
+    assert_same(np.concatenate(ones), expected[accepted], "frames of one row")
     assert_same(
         [score(scorer, r) for _, r in table.to_pandas().iterrows()], expected[accepted], "Series"
     )

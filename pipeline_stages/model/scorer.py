@@ -15,7 +15,7 @@ from .listing import listed
 from .predictor import Predictor
 from .saved import schema
 from .saved.folder import LocalFolder, Saved
-from .tables import OneRow, Table, plain
+from .tables import Table, plain
 from .variables import NUMBERED, TEXT, TIMESTAMP, Column, Variable
 
 CHOICES = {"handleInvalid": ("error", "skip", "keep"), "unseenLevels": ("error", "average")}
@@ -51,13 +51,13 @@ class Scorer:
         """What `transform` puts in `prediction`: a float for one row, and an array for a table."""
         table = self._table(rows)
         predictions = self._predictions(table)
-        return float(predictions[0]) if isinstance(table, OneRow) else predictions
+        return float(predictions[0]) if table.is_row else predictions
 
     def predictProbability(self, rows: Any) -> Array:
         """A classifier's probability of each class, with a row for each of a table's."""
         table = self._table(rows)
         probabilities = self._probabilities(table)
-        return probabilities[0] if isinstance(table, OneRow) else probabilities
+        return probabilities[0] if table.is_row else probabilities
 
     def _table(self, rows: Any) -> Table:
         return Table.of(rows, self._predictor.encoding.columns)

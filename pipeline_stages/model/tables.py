@@ -29,6 +29,7 @@ class Table(ABC):
     rows: Any
     names: Collection[Any]
     columns: Mapping[str, Column]  # as the fit saw them
+    is_row: bool = False  # and so scores as a number, and not as an array
     is_collected: bool = False  # by Spark, which gives timestamps in this machine's time zone
 
     @staticmethod
@@ -36,9 +37,12 @@ class Table(ABC):
         if hasattr(rows, "sparkSession"):
             raise TypeError("For a Spark DataFrame, use the model's transform.")
         if hasattr(rows, "asDict"):  # Spark's Row
-            return OneRow(row := rows.asDict(), row, columns, is_collected=True)
+            return OneRow(row := rows.asDict(), row, columns, is_row=True, is_collected=True)
         if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
-            return OneRow(row := dict(rows), row, columns)
+            return OneRow(row := dict(rows), row, columns, is_row=True)
+        if hasattr(rows, "iloc") and len(rows) == 1 and rows.columns.is_unique:  # which is quicker
+            row = dict(zip(rows.columns.tolist(), rows.to_numpy(object)[0], strict=True))
+            return OneRow(row, row, columns)
         if hasattr(rows, "iloc"):  # whose other columns need not convert to Arrow
             return ManyRows(rows, list(rows.columns), columns)
         if hasattr(rows, "__arrow_c_stream__"):

@@ -18,7 +18,7 @@ from ..model.fitted import FittedModel
 from ..model.predictor import Predictor
 from ..model.saved import schema as saved
 from ..model.sql.prediction import prediction_sql
-from ..model.tables import OneRow, Table
+from ..model.tables import Table
 from ..numerics.linalg.matrices import Array
 from ..report.advice import FitWarning, concerns
 from ..report.evaluation import Evaluation
@@ -156,7 +156,7 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
         if hasattr(rows, "toArray") or (is_sequence and not is_nested):
             return arrays.margins_of_vector(predictor, rows), True
         table = Table.of(rows, predictor.encoding.columns)
-        return arrays.margins(predictor, table), isinstance(table, OneRow)
+        return arrays.margins(predictor, table), table.is_row
 
     def _evaluation(self, dataset: DataFrame | None, is_training: bool = False) -> Evaluation:
         """The predictions on `dataset`, under the params of this moment."""
