@@ -132,6 +132,15 @@ def test_stored_blocks_come_back_with_every_role(tmp_path):
         assert (back.partition, back.index) == (3, 4)
 
 
+def test_a_strided_block_is_mapped_from_its_file_and_not_copied(tmp_path):
+    table = np.random.default_rng(0).normal(size=(1000, 5))
+    path = stored.save(RawBlock(table[:, 1:], table[:, 0], np.ones(1000)), tmp_path)
+    with open(path, "rb") as file:
+        _, mapped_bytes = pickle.load(file)
+    assert sum(mapped_bytes) == table.nbytes
+    assert_array_equal(stored.load(path).x, table[:, 1:])
+
+
 @given(sizes=st.lists(st.integers(0, 2**20), max_size=4), step=st.integers(1, 900))
 def test_values_survive_any_rebatching(sizes, step):
     sent = [np.random.default_rng(size).bytes(size) for size in sizes]

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import IO, Any, ForwardRef, TypeAliasType
 
+import numpy as np
 from pyspark import cloudpickle
 
 PACKAGE = __name__.partition(".")[0]
@@ -46,6 +47,12 @@ class WithCode(cloudpickle.CloudPickler):
 
 
 class _ByName(WithCode):
+    def reducer_override(self, item: Any) -> Any:
+        # NumPy would copy a strided view into the pickle, and not hand it to `buffers`.
+        if type(item) is np.ndarray and not item.flags.forc:
+            return item.copy().__reduce_ex__(5)
+        return super().reducer_override(item)
+
     def persistent_id(self, item: Any) -> str | None:
         return name_of(item)
 
