@@ -54,12 +54,13 @@ def hashable(value: Column, kind: T.DataType, in_any_type: bool = False) -> list
 
 def _in_one_type(number: Column, kind: T.DataType) -> list[Column]:
     """The number in the first type that holds it exactly, and a null for each of the others."""
-    parts, is_held = [], F.lit(False)
+    # One chain of cases, so that a whole number is never cast to a decimal, which is slow.
+    parts, null_if_held = [], F.when(number.isNull(), None)
     for exact in "long", "decimal(38,0)", "decimal(38,18)":
-        fits = F.coalesce(number.try_cast(exact).try_cast(kind) == number, F.lit(False))
-        parts.append(F.when(fits & ~is_held, number.try_cast(exact)))
-        is_held |= fits
-    return [*parts, F.when(~is_held, number.cast("double"))]
+        fits = number.try_cast(exact).try_cast(kind) == number
+        parts.append(null_if_held.when(fits, number.try_cast(exact)))
+        null_if_held = null_if_held.when(fits, None)
+    return [*parts, null_if_held.otherwise(number.cast("double"))]
 
 
 def by_position(struct: Column, kind: T.StructType) -> list[Typed]:
