@@ -54,9 +54,9 @@ def hashable(value: Column, kind: T.DataType, in_any_type: bool = False) -> list
 
 def _in_one_type(number: Column, kind: T.DataType) -> list[Column]:
     """The number in the first type that holds it exactly, and a null for each of the others."""
-    # One chain of cases, so that a whole number is never cast to a decimal, which is slow.
+    # One chain of cases, so that only a decimal is ever cast to a decimal, which is slow.
     parts, null_if_held = [], F.when(number.isNull(), None)
-    for exact in "long", "decimal(38,0)", "decimal(38,18)":
+    for exact in "long", "double", "decimal(38,0)", "decimal(38,18)":
         fits = number.try_cast(exact).try_cast(kind) == number
         parts.append(null_if_held.when(fits, number.try_cast(exact)))
         null_if_held = null_if_held.when(fits, None)
