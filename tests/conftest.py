@@ -12,6 +12,9 @@ os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+# Short jobs finish sooner without the optimising compiler. Leaving it out also shrinks the cache
+# of compiled code to 48 MB, which the suite fills, so the usual size is asked for.
+JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 
 
 def pytest_addoption(parser):
@@ -35,8 +38,8 @@ def spark(request, tmp_path_factory):
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
-        # Short jobs finish sooner without the optimising compiler.
-        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1")
+        .config("spark.driver.memory", "2g")  # one session holds the frames of hundreds of tests
+        .config("spark.driver.extraJavaOptions", JVM_OPTIONS)
     )
     session = (builder.remote if option("connect") else builder.master)(
         option("master")
