@@ -21,7 +21,7 @@ demo: $(VENV)/test
 	"$(BIN)/python" examples/flights.py
 
 test: $(VENV)/test
-	"$(BIN)/python" -m pytest --numprocesses 2
+	"$(BIN)/python" -m pytest --numprocesses 2 --maxfail 10
 
 # Adds the examples, every store, clusters, Spark Connect, PostgreSQL, MariaDB, packaging and MLflow.
 test-all: test $(VENV)/dev

@@ -19,7 +19,13 @@ lazy import psycopg
 lazy import pymysql
 
 TYPES = {"double": "DOUBLE PRECISION", "int64": "BIGINT", "bool": "BOOLEAN", "string": "TEXT"}
-TYPES |= {"date32[day]": "DATE"}
+TYPES |= {
+    "date32[day]": "DATE",
+    "timestamp[us]": "TIMESTAMP(6)",
+    "timestamp[us, tz=UTC]": "TIMESTAMPTZ",
+}
+# MySQL's own timestamps begin in 1970.
+MYSQL_TYPES = TYPES | {name: "DATETIME(6)" for name in TYPES if name.startswith("timestamp")}
 
 
 def in_spark(spark):
@@ -35,20 +41,23 @@ def in_duckdb(rows, sql):
     return np.array(found, float).ravel()
 
 
-def through(connection, quote, mark, has_infinity=True):
+def through(connection, quote, mark, is_mysql=False):
     """For a connection of Python's database interface."""
 
     def name(text):
         return quote + text.replace(quote, 2 * quote) + quote
 
     def stored(value):
-        if isinstance(value, float) and not (has_infinity or np.isfinite(value)):
+        if isinstance(value, float) and is_mysql and not np.isfinite(value):
             return None
+        if is_mysql and hasattr(value, "tzinfo"):
+            value = value.replace(tzinfo=None)
         return value.isoformat() if hasattr(value, "isoformat") else value
 
     def run(rows: pa.Table, sql):
         cursor = connection.cursor()
-        columns = ", ".join(f"{name(field.name)} {TYPES[str(field.type)]}" for field in rows.schema)
+        types = MYSQL_TYPES if is_mysql else TYPES
+        columns = ", ".join(f"{name(field.name)} {types[str(field.type)]}" for field in rows.schema)
         cursor.execute("DROP TABLE IF EXISTS t")
         cursor.execute(f"CREATE TABLE t ({columns})")
         insert = f"INSERT INTO t VALUES ({', '.join([mark] * rows.num_columns)})"
@@ -96,7 +105,7 @@ def mysql():
         with _serving(command, user, folder, lambda: pymysql.connect(**address)) as connection:
             connection.cursor().execute("CREATE DATABASE scores CHARACTER SET utf8mb4")
             connection.select_db("scores")
-            yield through(connection, "`", "%s", has_infinity=False)
+            yield through(connection, "`", "%s", is_mysql=True)
 
 
 @contextlib.contextmanager

@@ -166,3 +166,12 @@ def policies(rows=400):
 def predictions(model, df, name="prediction"):
     """In the order of the column `row`, with NaN for a null."""
     return values(model.transform(df).orderBy("row"), name).astype(float)
+
+
+def recorded(name):
+    """By the first field of each line, the lists of numbers that R has written after it."""
+    lines = (ROOT / "tests/recorded" / name).read_text().replace("NA", "nan").splitlines()[1:]
+    rows = (line.split("\t") for line in lines)
+    return {
+        key.replace("nan", "NA"): [np.array(f.split(), float) for f in rest] for key, *rest in rows
+    }

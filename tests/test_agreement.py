@@ -23,6 +23,10 @@ TERMS = [
     *("g", "C(n)", "C(day)", "`odd ``name`", "many", "g:x", "g * flag", "g * C(n)"),
     *('I(g == "b")', 'I(x * (g != "a"))', "scale(x):g", "offset(x / 9)"),
     *('I(day == "2024-01-02")', 'I(n == "20")'),
+    *("ns(x, 4)", "bs(log(t), 4)", "poly(t, 3)", "ns(t, 2):flag", "qcut(t, 15)", "qcut(x, 3) * g"),
+    *("cut(x, c(-8, 0, 1, 8))", "pmin(x, t)", "ifelse(is.na(t), 0, sqrt(t))", "round(t, 1)"),
+    *("C(n %/% 20)", "I(t %% 0.3)", 'I(g %in% c("a", "c") | x > 1 & !flag)', "C(wday(day))"),
+    *("day(day)", "is.na(g)", "ceiling(x)", "many:flag"),
 ]
 GLM = ps.GeneralizedLinearRegression
 STAGES = [
@@ -37,6 +41,7 @@ STAGES = [
     (GLM(family="gamma"), "cost"),
     (GLM(family="poisson", link="sqrt"), "count"),
 ]
+GAPS = {"x": 11, "g": 13, "flag": 17, "many": 101}  # in every so many training rows
 # What may stand in each column of a row that is scored.
 DIRT = {
     "x": [None, np.nan, np.inf, -9.0, 30.0, 0.5],
@@ -84,7 +89,10 @@ def dirty_rows(random):
 
 @pytest.fixture(scope="module")
 def training(spark):
-    return spark.createDataFrame(draw_rows(np.random.default_rng(0), 1500)).localCheckpoint()
+    """Some columns have gaps, and the others leave it to scoring to meet their first."""
+    rows = spark.createDataFrame(draw_rows(np.random.default_rng(0), 1500))
+    gaps = {name: F.when(F.col("row") % every > 0, F.col(name)) for name, every in GAPS.items()}
+    return rows.withColumns(gaps).localCheckpoint()
 
 
 def drawn(seed):
@@ -96,13 +104,17 @@ def drawn(seed):
     ]
     terms = [term for term in dealt if "offset" not in term or start in ("y", "event")]
     formula = f"{start}{'' if '~' in start else ' ~'} {' + '.join(['x', *terms])}"
-    policies = {"handleInvalid": "keep", "unseenLevels": random.choice(["error", "average"])}
+    policies = {
+        "handleInvalid": ["impute", "keep", "impute"][seed % 3],
+        "unseenLevels": random.choice(["error", "average"]),
+        "maxLevels": [None, 20, 2][random.integers(3)],
+    }
     return stage.copy().setParams(formula=formula, **policies), dirty_rows(random)
 
 
 def fitted(stage, training):
     with warnings.catch_warnings(action="ignore", category=ps.FitWarning):
-        return stage.fit(training)
+        return stage.fit(training).setHandleInvalid("keep")  # and so with any fills
 
 
 def one_by_one(score, rows):
@@ -171,11 +183,17 @@ def check_every_route(spark, training, seed, tmp_path):
     )
 
     # A row that was null is now refused, and in the same words everywhere.
-    strict = ps.Scorer.load(tmp_path / "model", handleInvalid="error")
+    policy = drawn(seed)[0].getHandleInvalid().replace("keep", "error")
+    strict = ps.Scorer.load(tmp_path / "model", handleInvalid=policy)
     _, all_refusals = one_by_one(strict.predict, rows)
-    assert sorted(all_refusals) == np.flatnonzero(np.isnan(expected)).tolist()
+    # Imputing skips a row without an offset.
+    skips = policy == "impute" and re.search(r"offset\((?:log\()?(.)", model.getFormula())
+    is_skipped = np.isnan(rows[skips[1]].to_numpy()) if skips else False
+    assert (
+        sorted(all_refusals) == np.flatnonzero(np.isnan(expected) & ~np.array(is_skipped)).tolist()
+    )
     assert refusals.items() <= all_refusals.items()
-    model.setHandleInvalid("error")
+    model.setHandleInvalid(policy)
     single_faults = {message: at for at, message in all_refusals.items() if at < 20}
     for message, at in [*single_faults.items()][seed % 2 :: 4]:
         with pytest.raises(Exception, match=re.escape(message)):

@@ -13,9 +13,10 @@ from ..numerics.linalg.matrices import Array, Matrix, column_sums, dense, unmixe
 from ..numerics.rows import Block, DataError
 from .columns import ColumnMaker
 from .encoding import Encoding, made_unique
-from .expressions import ZERO, Expression, column, number, total
+from .expressions import ZERO, Expression, call, has_gap, number, total
+from .operations import STEPS, derivative
 from .predictor import EDGE, Predictor
-from .variables import FLAG_LEVELS, NUMBER, Variable
+from .variables import FLAG_LEVELS, MISSING, NUMBER, OWN_LEVELS, Variable
 
 NUDGE = 1e-5  # of a predictor, for the mean's second derivative. Only errors rest on that.
 
@@ -27,6 +28,7 @@ class Slope(NamedTuple):
 
     variables: list[tuple[int, int]]  # each that it is in, and that one's derivative
     offset: int | None  # the derivative of the offset, if it is in that too
+    gap: int | None  # whether the row has no value of it, and so no slope, if gaps are filled
 
 
 class Change(NamedTuple):
@@ -48,27 +50,31 @@ class Effects:
     family: Family
     coefficients: Array  # (c, 1 + p), for several classes against the first
 
-    def sums(self, block: Block, codes: Codes) -> tuple[float, Array, Array]:
-        """The weight, the (effects, means) weighted sums, and their (effects, means, c, 1 + p)
-        gradients. `block` has the rows' numbers."""
+    def sums(self, block: Block, codes: Codes) -> tuple[Array, Array, Array]:
+        """Each effect's weight, the (effects, means) weighted sums, and their
+        (effects, means, c, 1 + p) gradients. `block` has the rows' numbers."""
         columns = replace(block, x=self.maker(block.x, codes))
         eta, block = columns.predictors(self.coefficients), replace(block, x=unmixed(block.x))
         low, high = self.family.predictor_range
         if eta.min() < low - EDGE or eta.max() > high + EDGE:
             raise DataError("Some rows have a mean that the family cannot have. Filter them out.")
         found = [*self._slopes(block, codes, columns.x, eta), *self._changes(block, codes, eta)]
-        return block.w.sum(), np.array([v for v, _ in found]), np.array([g for _, g in found])
+        weights = np.full(len(found), block.w.sum())
+        for at, slope in enumerate(self.slopes):
+            if slope.gap is not None:
+                weights[at] = block.w @ (1 - dense(block.x[:, [slope.gap]])[:, 0])
+        return weights, np.array([v for v, _ in found]), np.array([g for _, g in found])
 
     def _slopes(
         self, block: Block, codes: Codes, x: Matrix, eta: Array
     ) -> Iterator[tuple[Array, Array]]:
         w = block.w[:, None, None]
         first, second = w * self._response(eta)[1], w[..., None] * self._second_derivatives(eta)
-        for variables, offset in self.slopes:
+        for variables, offset, _ in self.slopes:
             # By the product rule, each variable in turn gives way to its derivative.
             parts = [
-                self.maker.split([place])[0](_replaced(block.x, {place: derivative}), codes)
-                for place, derivative in variables
+                self.maker.split([place])[0](_replaced(block.x, {place: slope}), codes)
+                for place, slope in variables
             ]
             change = sum(part @ self.coefficients[:, 1:].T for part in parts)
             if offset is not None:
@@ -134,30 +140,33 @@ def effects_of(
         further.append(Variable(name, expression, NUMBER))
         return int(places[-1]) + len(further) - 1
 
-    by_column: dict[str, list[tuple[int, int]]] = {}
+    by_quantity: dict[Expression, list[tuple[int, int]]] = {}
     inside: dict[Expression, list[int]] = {category: [] for category in coded}  # some numbers
     for place, variable in numbers.items():
-        for name in variable.expression.columns:
-            if column(name) in coded:
-                inside[column(name)].append(place)
-            elif (slope := variable.expression.derivative(name)) != ZERO:
-                by_column.setdefault(name, []).append(
-                    (place, added(f"the slope of {variable.name}", slope))
-                )
+        for quantity in _quantities(variable.expression):
+            if quantity in coded:
+                inside[quantity].append(place)
+            elif (slope := derivative(variable.expression, quantity)) != ZERO:
+                part = place, added(f"the slope of {variable.name}", slope)
+                by_quantity.setdefault(quantity, []).append(part)
         for node in dict.fromkeys(variable.expression.nodes(lambda node: node.is_condition)):
-            if node.is_condition and not any(column(name) in coded for name in node.columns):
+            is_switch = node.is_condition and not variable.is_indicator
+            if is_switch and not any(quantity in coded for quantity in _quantities(node)):
                 inside.setdefault(node, []).append(place)
 
-    slopes, names = [], [*by_column]
-    for name, parts in by_column.items():
-        slope = total(predictor.offsets).derivative(name)
-        slopes.append(Slope(parts, None if slope == ZERO else added("the offset's slope", slope)))
+    slopes, names = [], [*map(str, by_quantity)]
+    for quantity, parts in by_quantity.items():
+        slope = derivative(total(predictor.offsets), quantity)
+        offset = None if slope == ZERO else added("the offset's slope", slope)
+        slopes.append(
+            Slope(parts, offset, added("a gap", has_gap(quantity)) if encoding.imputes else None)
+        )
     if slots := predictor.encoding.slots():
         names += np.take(predictor.encoding.names()[1:], slots).tolist()
     changes = []
     for switch, holders in inside.items():
         at = coded.get(switch)
-        if at is None and all(name in by_column for name in switch.columns):
+        if at is None and all(quantity in by_quantity for quantity in _quantities(switch)):
             continue  # it only bends the slopes, as in I((x - 5) * (x > 5))
         levels = [
             {p: added(numbers[p].name, _at(numbers[p].expression, switch, level)) for p in holders}
@@ -172,13 +181,21 @@ def effects_of(
     return effects, extended, made_unique(names)
 
 
+def _quantities(expression: Expression) -> list[Expression]:
+    """What it may have a slope in: columns, and steps of them such as year(day)."""
+    nodes = expression.nodes(lambda node: node.kind in STEPS)
+    return [*dict.fromkeys(node for node in nodes if node.is_column or node.kind in STEPS)]
+
+
 def _at(expression: Expression, switch: Expression, level: str) -> Expression:
     """With a column, or a condition, held at one of its levels."""
 
     def held(node: Expression) -> Expression | None:
         if (compared := node.compared_text) and switch in node.arguments:
             return number((compared[1] == level) == (node.kind == "=="))
-        return number(float(level)) if node == switch else None
+        if node == call("is.na", switch):
+            return number(level == MISSING)
+        return number(float(level)) if node == switch and level not in OWN_LEVELS else None
 
     return expression.replaced(held)
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +13,10 @@ import numpy as np
 from ..numerics.linalg.matrices import Array
 from ..numerics.rows import LEVEL
 from .curves import Curve
-from .expressions import PARAMETER, Expression, column, number
+from .expressions import PARAMETER, Expression, call, column
 from .listing import listed
 from .terms import Product, Term
-from .variables import FLAG, NUMBER, Column, Variable
+from .variables import FLAG, NUMBER, NUMBERED, Column, Variable
 
 INTERCEPT, RESPONSE = "(Intercept)", "response"
 
@@ -34,9 +34,14 @@ class Encoding:
     # For some of the `crossings`, the flat positions of the combinations that had no rows.
     empty_cells: Mapping[tuple[int, ...], Array] = field(default_factory=dict)
     columns: Mapping[str, Column] = field(default_factory=dict)  # that the variables read
-    # During a fit: the curves whose columns are the last variables, and what they have learnt.
+    # How many rows had a gap that was filled, or a level that was pooled, by name.
+    filled: Mapping[str, int] = field(default_factory=dict)
+    pooled: Mapping[str, int] = field(default_factory=dict)
+    # During a fit: the curves whose columns are the last variables, what they have learnt, and the
+    # places of the columns that turned out to have no use.
     curves: tuple[Curve, ...] = ()
     parameters: tuple[float, ...] = ()
+    unused: tuple[int, ...] = ()
 
     @staticmethod
     def additive(variables: Sequence[Variable], response: Variable, intercept: bool) -> Encoding:
@@ -64,10 +69,43 @@ class Encoding:
         return any(variable.is_category for variable in self.variables)
 
     @property
+    def imputes(self) -> bool:
+        return any(v and v.is_filled for v in (*self.variables, self.absorbed))
+
+    @cached_property
+    def read_count(self) -> int:
+        """How many of the first variables a fit reads as they are. Its curves make the others."""
+        names = {curve.name for curve in self.curves}
+        return sum(variable.curve not in names for variable in self.variables)
+
+    @cached_property
+    def curve_inputs(self) -> list[Variable]:
+        """The numbers that the curves need. A column's gaps need no number beside its own."""
+        inputs: dict[Expression, Variable] = {}
+        for curve in self.curves:
+            if not (curve.x.kind == "is.na" and curve.x.arguments[0] in inputs):
+                name = curve.x.value if curve.x.is_column else curve.name
+                inputs.setdefault(curve.x, Variable(name, curve.x, NUMBER, is_filled=curve.fills))
+        return [*inputs.values()]
+
+    @property
     def inputs(self) -> Sequence[Variable]:
-        """The variables that a fit reads. Of a curve, that is the number which it bends."""
-        kept = (variable for variable in self.variables if not (variable.curve and self.curves))
-        return [*kept, *(Variable(curve.name, curve.x, NUMBER) for curve in self.curves)]
+        """The variables that a fit reads."""
+        return [*self.variables[: self.read_count], *self.curve_inputs]
+
+    def of_curve_inputs(self, expression: Expression) -> Expression:
+        """The same value, from `Values` of the `curve_inputs`."""
+        places = {v.expression: column(str(at)) for at, v in enumerate(self.curve_inputs)}
+        return expression.replaced(places.get)
+
+    def places_of(self, curve: Curve) -> list[int]:
+        made = range(self.read_count, len(self.variables))
+        return [at for at in made if self.variables[at].curve == curve.name]
+
+    def read_categories(self) -> dict[int | str, Variable]:
+        """Those of the `categories` that a fit reads as text."""
+        made = range(self.read_count, len(self.variables))
+        return {use: variable for use, variable in self.categories().items() if use not in made}
 
     def categories(self) -> dict[int | str, Variable]:
         """By their use: a variable's index, RESPONSE, or LEVEL for the absorbed factor."""
@@ -90,33 +128,54 @@ class Encoding:
 
     def with_curves(self, curves: Mapping[int, Curve]) -> Encoding:
         """With the columns of `curves` in place of the variables that they are keyed by."""
+        # Those that learn come last, and of them the numbers, since only those can be `unused`.
+        order = sorted(curves, key=lambda at: (curves[at].learns, not curves[at].is_category))
         kept = [at for at in range(len(self.variables)) if at not in curves]
-        variables = [self.variables[at] for at in kept]
-        places = {at: [k] for k, at in enumerate(kept)}
+        variables, places = (
+            [self.variables[at] for at in kept],
+            {at: [k] for k, at in enumerate(kept)},
+        )
         unlearnt = (Expression(PARAMETER, value=index) for index in itertools.count())
-        for at, curve in curves.items():
-            basis = curve.basis(curve.x, [*itertools.islice(unlearnt, curve.parameter_count)])
-            if not basis:
-                raise ValueError(f"{curve.name!r} has no column. Check its arguments.")
+        for at, curve in ((at, curves[at]) for at in order):
+            parameters = [*itertools.islice(unlearnt, curve.parameter_count)]
+            takes_mean = curve.fills and not curve.is_category
+            basis = curve.basis(
+                call("fill", curve.x, next(unlearnt)) if takes_mean else curve.x, parameters
+            )
             places[at] = [len(variables) + k for k in range(len(basis))]
             for k, expression in enumerate(basis, 1):
                 name = f"{curve.name}_{k}" if len(basis) > 1 else curve.name
-                variables.append(Variable(name, expression, NUMBER, curve=curve.name))
-        each = (itertools.product(*(places[at] for at in p.variables)) for p in self.products)
-        products = tuple(map(Product, itertools.chain(*each)))
-        return replace(
-            self, variables=tuple(variables), products=products, curves=(*curves.values(),)
+                kind = NUMBERED if curve.is_category else NUMBER
+                variables.append(
+                    Variable(name, expression, kind, curve=curve.name, is_filled=curve.fills)
+                )
+        products = tuple(
+            Product(each, contrasts)
+            for factors, contrasts in self.products
+            for each in itertools.product(*(places[at] for at in factors))
         )
+        learning = (*self.curves, *(curves[at] for at in order if curves[at].learns))
+        return replace(self, variables=tuple(variables), products=products, curves=learning)
 
     def with_parameters(self, parameters: Sequence[float]) -> Encoding:
         """With what the curves have learnt, in their order."""
-        variables = tuple(
-            replace(v, expression=v.expression.bound(lambda at: number(parameters[at])))
-            if v.curve
-            else v
-            for v in self.variables
-        )
+        variables = tuple(v.bound(parameters) if v.curve else v for v in self.variables)
         return replace(self, variables=variables, parameters=tuple(parameters))
+
+    def without(self, numbers: Collection[int]) -> Encoding:
+        """Less the variables at these places, which follow all categories, and their terms."""
+        if not numbers:
+            return self
+        kept = [at for at in range(len(self.variables)) if at not in numbers]
+        places = {at: k for k, at in enumerate(kept)}
+        products = tuple(
+            Product(tuple(places[at] for at in factors), contrasts)
+            for factors, contrasts in self.products
+            if places.keys() >= {*factors}
+        )
+        return replace(
+            self, variables=tuple(self.variables[at] for at in kept), products=products, unused=()
+        )
 
     def with_categories(self, found: Mapping[int | str, Variable]) -> Encoding:
         variables = tuple(found.get(at, variable) for at, variable in enumerate(self.variables))
@@ -154,17 +213,29 @@ class Encoding:
         if self.is_formula:
             return self
         response = replace(self.response, name=label, expression=column(label))
-        if len(features) != len(self.variables) and self.has_categories:
-            count = len(self.variables)
-            raise ValueError(f"The model takes {count} columns, which {listed(features)} are not.")
-        if len(features) != len(self.variables):  # numbers may come in vectors, or apart
+        read = [term.name for term in self.terms if not term.variables[0].is_indicator]
+        if len(features) != len(read) and (self.has_categories or self.imputes):
+            raise ValueError(
+                f"The model takes {len(read)} columns, which {listed(features)} are not."
+            )
+        if (
+            len(features) != len(read) or [*features] == read
+        ):  # numbers may come in vectors, or apart
             return replace(self, response=response)
-        variables, columns = [], dict(self.columns)
-        for variable, name in zip(self.variables, features, strict=True):
-            variables.append(replace(variable, name=name, expression=column(name)))
-            if name != variable.name:
-                columns[name] = self.columns.get(variable.name, Column())._replace(path=())
-        return replace(self, variables=tuple(variables), response=response, columns=columns)
+        names = dict(zip(read, features, strict=True))
+        leaves = {column(old): column(new) for old, new in names.items()}
+        variables = tuple(
+            replace(v, name=names.get(v.name, v.name), expression=v.expression.replaced(leaves.get))
+            for v in self.variables
+        )
+        seen = {
+            new: self.columns.get(old, Column())._replace(path=())
+            for old, new in names.items()
+            if new != old
+        }
+        return replace(
+            self, variables=variables, response=response, columns={**self.columns, **seen}
+        )
 
     def names(self) -> list[str]:
         """The intercept's name, then each column's."""
@@ -196,7 +267,7 @@ class Encoding:
     def references(self) -> dict[str, str]:
         """The level that each category is measured from, where a term leaves one out."""
         measured = (self.variables[at] for term in self.terms for at in term.with_reference)
-        return {v.name: v.level_names[0] for v in measured if v.kind != FLAG or v.levels[0] == "1"}
+        return {v.name: v.level_names[0] for v in measured if v.kind != FLAG or v.levels[0] != "0"}
 
     def slots(self) -> list[int]:
         """The columns that come from vectors."""
@@ -209,10 +280,13 @@ class Encoding:
         reordered = (other for other in names if sorted(other.split(":")) == pieces)
         return name if name in names else next(reordered, name)
 
-    def columns_among(self, full: Encoding) -> Array:
-        """Where each column stands in an encoding `in_full`, or -1 if that lacks a level of it."""
-        places = map(Term.columns_among, self.terms, full.terms, strict=True)
-        return np.concatenate([np.zeros(0, int), *places])
+    def columns_among(self, another: Encoding) -> Array:
+        """Where each column stands in another encoding of the model, or -1 if that lacks it."""
+        theirs, places = {term.key: term for term in another.terms}, [np.zeros(0, int)]
+        for term in self.terms:
+            other = theirs.get(term.key)
+            places.append(term.columns_among(other) if other else np.full(len(term.columns), -1))
+        return np.concatenate(places)
 
 
 def made_unique(names: Sequence[str]) -> list[str]:

@@ -55,7 +55,7 @@ class GroupFit:
     status: str
     reason: str = ""
     fit: Fit | None = None
-    encoding: Encoding | None = None
+    encoding: Encoding | None = None  # with the `unused` columns, which the fit lacks
     passes: int = 0
 
 
@@ -80,6 +80,10 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
         numbers += [covariance.origin, covariance.errors, roots.information, roots.factor]
     if covariance and len(scored) == 1 and not len(fit.withheld):
         scored = np.vstack([scored, covariance.root.T])
+    fitted = encoding.without(encoding.unused)
+    if encoding.unused:  # all groups are scored by the same terms
+        in_use, scored = scored, np.zeros((len(scored), 1 + encoding.width))
+        scored[:, np.append(0, 1 + fitted.columns_among(encoding))] = in_use
     starts, effects = _effects(encoding, scored, fills=not fit.penalised)
     pairs = zip(encoding.terms, starts, strict=False)
     empty_cells = [*(at + np.flatnonzero(t.is_empty())) for t, at in pairs if len(t.empty_cells)]
@@ -90,11 +94,12 @@ def row_of(group: GroupFit, used: int, skipped: int) -> dict[str, Any]:
         "theta": fit.family.theta,
         "shares": [variable.shares.tolist() for variable in categories],
         "emptyCells": [[crossing, at.tolist()] for crossing, at in encoding.empty_cells.items()],
+        "learnt": {"unused": encoding.unused, "filled": encoding.filled, "pooled": encoding.pooled},
         "covariance": covariance and [covariance.kind, covariance.clusters, covariance.repaired],
     }
     return row | {
         **dict(zip(FIGURES, (*figures, fit.criterion(fit.log_likelihood, 2.0)), strict=True)),
-        "terms": encoding.names(),
+        "terms": fitted.names(),
         "estimates": estimates,
         "errors": errors,
         "pValues": significance,
@@ -137,7 +142,8 @@ def model_of(row: Mapping[str, Any], family: Family, declared: Encoding) -> Fitt
     }
     encoding = declared.with_categories(found).with_parameters(row.get("parameters", ()))
     empty_cells = {tuple(crossing): np.array(at) for crossing, at in details.get("emptyCells", [])}
-    encoding = replace(encoding, empty_cells=empty_cells, curves=())
+    encoding = replace(encoding, empty_cells=empty_cells, curves=(), **details.get("learnt", {}))
+    encoding = encoding.without(encoding.unused)
     if family.classes:
         family = Classes(tuple(row["classes"]), row["predictors"] > 1, row["predictors"] == 1)
     if family.theta:

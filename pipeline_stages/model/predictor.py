@@ -11,15 +11,18 @@ import numpy as np
 from ..numerics.fit import Fit
 from ..numerics.linalg.matrices import Array
 from .encoding import Encoding
-from .expressions import Expression, call, column
+from .expressions import ZERO, Expression, call, column, has_gap, total
 from .fitted import FittedModel
+from .gaps import unfilled
 from .listing import listed
 from .terms import Term
 from .variables import Variable
 
 EDGE = 1e-9  # a predictor this little outside its range is on the edge, but for rounding
 UNSEEN_REMEDY = 'Set unseenLevels="average", or filter such rows out.'
+POOLING_REMEDY = "It would join (other) in a fit that pooled rare levels, by minLevelCount."
 REMEDY = 'Fill it, or set handleInvalid="skip".'
+IMPUTING_REMEDY = 'A model that is fitted with handleInvalid="impute" fills nulls and NaN.'
 
 
 def thresholds_for(classes: int, params: Mapping[str, Any]) -> tuple[float, ...]:
@@ -47,6 +50,7 @@ class Predictor:
     invalid: str = "error"  # or "skip", or "keep"
     unseen: str = "error"  # or "average"
     thresholds: tuple[float, ...] = ()  # a classifier's, one for each class
+    skips_gaps: bool = False  # in the offset, although other invalid rows are errors
 
     @staticmethod
     def of(model: FittedModel, params: Mapping[str, Any]) -> Predictor:
@@ -54,9 +58,25 @@ class Predictor:
         features = params.get("featuresCols") or [params["featuresCol"]]
         encoding = model.encoding.renamed(features, params["labelCol"])
         offset = (column(params["offsetCol"]),) if params.get("offsetCol") else ()
-        policies = params["handleInvalid"], params.get("unseenLevels", "error")
+        invalid, unseen = params["handleInvalid"], params.get("unseenLevels", "error")
+        imputes, has_fills = invalid == "impute", encoding.imputes
+        if imputes and not has_fills and not all(v.is_list for v in encoding.variables):
+            raise ValueError('This model has learnt no fills. Fit it with handleInvalid="impute".')
+        encoding = unfilled(encoding) if has_fills and invalid == "error" else encoding
         thresholds = thresholds_for(model.classes, params) if model.classes else ()
-        return Predictor(encoding, model.fit, encoding.offsets + offset, *policies, thresholds)
+        policies = "error" if imputes else invalid, unseen, thresholds, imputes
+        return Predictor(encoding, model.fit, encoding.offsets + offset, *policies)
+
+    @property
+    def takes_averages(self) -> bool:
+        """Whether a row may get a factor's average effect, for a new level or for a gap."""
+        return self.unseen == "average" or self.encoding.imputes
+
+    @cached_property
+    def is_skipped(self) -> Expression:
+        """Whether a row is skipped, although other invalid rows are errors."""
+        offset = total(self.offsets)
+        return call("is.na", offset) & has_gap(offset) if self.skips_gaps and self.offsets else ZERO
 
     @cached_property
     def boosts(self) -> Array:
@@ -128,7 +148,7 @@ class Predictor:
 
     def linear_effects(self, term: Term, slopes: Array) -> Array:
         """The part of `effects` that is linear in the slopes."""
-        fills = self.unseen == "average" and not self.fit.penalised  # a penalty has filled them
+        fills = self.takes_averages and not self.fit.penalised  # a penalty has filled them
         return term.effects(slopes, fills, self._separated[term.span])
 
     def bounded(self, eta: Expression) -> Expression:
@@ -168,17 +188,20 @@ class Predictor:
         if variable is None:
             names = listed([*offset.columns for offset in self.offsets])
             return f"The offset from {names} is null, NaN or infinite. {REMEDY}"
-        fault = "is null" if variable.is_category else "is null, NaN or infinite"
-        fault = "is null or has a null, NaN or infinity" if variable.is_list else fault
-        return f"{variable.subject} {fault}. {REMEDY}"
+        may_be_filled = not (variable.is_list or variable.is_filled)
+        remedy = f"{REMEDY} {IMPUTING_REMEDY}" if may_be_filled else REMEDY
+        return f"{variable.subject} {variable.fault}. {remedy}"
 
     def not_seen(self, categories: tuple[int, ...], where: str = "") -> tuple[str, str]:
         """What is wrong with a row in the `unseen_cells`: the words before and after its levels."""
-        start = f"{self.variables[categories[0]].subject} has the level '"
+        first, remedy = self.variables[categories[0]], UNSEEN_REMEDY
+        start = f"{first.subject} has {'bin number' if first.is_binned else 'the level'} '"
         if len(categories) > 1:
             start = f"Columns {listed([self.variables[at].name for at in categories])} have '"
             where = f" together{where}"
-        return start, f"', which the fit did not see{where}. {UNSEEN_REMEDY}"
+        elif first.may_be_pooled and first is not self.encoding.absorbed:
+            remedy += f" {POOLING_REMEDY}"
+        return start, f"', which the fit did not see{where}. {remedy}"
 
     def out_of_range(self) -> str:
         """What is wrong with a row whose predictor is outside the family's range."""

@@ -26,8 +26,18 @@ class Roles:
     keeps_every_level: bool = False  # but for the `references`, as under a penalty
     takes_text_label: bool = False
     takes_trials: bool = False
-    skip: bool = False
+    invalid: str = "error"  # handleInvalid
+    min_level_count: int = 1
+    max_levels: int | None = None
     frequencies: bool = False  # whether a row of weight w stands for w rows
+
+    @property
+    def imputes(self) -> bool:
+        return self.invalid == "impute"
+
+    @property
+    def pools(self) -> bool:
+        return self.min_level_count > 1 or self.max_levels is not None
 
     @property
     def reserved(self) -> list[str]:

@@ -18,7 +18,10 @@ from .saved.folder import LocalFolder, Saved
 from .tables import Table, plain
 from .variables import NUMBERED, TEXT, TIMESTAMP, Column, Variable
 
-CHOICES = {"handleInvalid": ("error", "skip", "keep"), "unseenLevels": ("error", "average")}
+CHOICES = {
+    "handleInvalid": ("error", "skip", "keep", "impute"),
+    "unseenLevels": ("error", "average"),
+}
 
 
 class Scorer:
@@ -151,7 +154,7 @@ class GroupScorer(Scorer):
             self._scorers[row] = self._unpacked(row)
         scorer, policy = None if row is None else self._scorers[row], self._params["handleInvalid"]
         is_new = row is None and None not in group
-        if not scorer and (policy == "error" or (policy == "skip" and is_new)):
+        if not scorer and (policy in ("error", "impute") or (policy == "skip" and is_new)):
             raise ValueError(
                 f"There is no fitted model for the group {tuple(group)!r:.200}. "
                 'Set handleInvalid="keep".'

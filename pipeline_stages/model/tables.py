@@ -1,25 +1,23 @@
 """Rows to score without Spark, by column: one row, a pandas frame, or an Arrow table."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from numbers import Number
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from ..numerics.linalg.matrices import Array
+from . import dates
 from .listing import listed
 from .variables import CHAR, TIMESTAMP, Column, as_text
 
 NUMERIC = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
-FIXED_OFFSET = re.compile(r"(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -66,8 +64,24 @@ class Table(ABC):
     @abstractmethod
     def vectors(self, name: str) -> Sequence[Any]: ...
 
+    @abstractmethod
+    def is_missing(self, name: str) -> Array:
+        """Where a column of any type is null or NaN."""
+
     def take(self, rows: Array) -> Table:
         return self
+
+    def date_part(self, name: str, part: str) -> Array:
+        """Of dates, of timestamps, or of ISO text. A time without a zone is in the fit's."""
+        column, (values, places) = self.columns.get(name, Column()), self.distinct(name)
+        moments = np.full(len(values), np.datetime64("NaT", "us"))
+        for at, value in enumerate(values):
+            try:
+                if value is not None:
+                    moments[at] = _moment(value, column)
+            except TypeError, ValueError:
+                raise TypeError(f"Column {name!r} must hold dates, not {value!r:.60}.") from None
+        return np.asarray(dates.date_part(moments, part, dates.zone_of(column.zone))[places])
 
     def equals(self, name: str, text: str) -> Array:
         """By the collation, or the padding, that the column had in the fit."""
@@ -91,7 +105,11 @@ class Table(ABC):
         value, column = plain(value), self.columns.get(name, Column())
         if column.data_type != TIMESTAMP or not isinstance(value, datetime) or value.tzinfo:
             return value
-        return value.astimezone() if self.is_collected else value.replace(tzinfo=_zone(column.zone))
+        return (
+            value.astimezone()
+            if self.is_collected
+            else value.replace(tzinfo=dates.zone_of(column.zone))
+        )
 
 
 class OneRow(Table):
@@ -109,6 +127,9 @@ class OneRow(Table):
 
     def vectors(self, name: str) -> Sequence[Any]:
         return [self._value(name)]
+
+    def is_missing(self, name: str) -> Array:
+        return np.array([self._value(name) is None])
 
     def _value(self, name: str) -> Any:
         value = self.rows
@@ -153,6 +174,18 @@ class ManyRows(Table):
             *map(plain, self.converted[name][slice(None) if self.taken is None else self.taken])
         ]
 
+    def is_missing(self, name: str) -> Array:
+        is_null = self._arrow(name).is_null(nan_is_null=True)
+        return np.asarray(is_null.to_numpy(zero_copy_only=False))
+
+    def date_part(self, name: str, part: str) -> Array:
+        values, zone = self._arrow(name), self.columns.get(name, Column()).zone
+        if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
+            return super().date_part(name, part)
+        moments, its_zone = values.to_numpy(zero_copy_only=False), getattr(values.type, "tz", None)
+        # Times without a zone are on the fit's clock already.
+        return dates.date_part(moments, part, dates.zone_of(zone or its_zone) if its_zone else UTC)
+
     def take(self, rows: Array) -> Table:
         return replace(self, taken=rows)
 
@@ -188,6 +221,14 @@ def plain(value: Any) -> Any:
     return None if is_nan or type(value).__name__ in ("NAType", "NaTType") else value
 
 
+def _moment(value: Any, column: Column) -> datetime:
+    """Without a time zone: in UTC if the fit had instants, and else on the value's own clock."""
+    moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
+    if column.data_type == TIMESTAMP:
+        moment = moment.replace(tzinfo=moment.tzinfo or dates.zone_of(column.zone)).astimezone(UTC)
+    return moment.replace(tzinfo=None)
+
+
 def _found(step: str, names: Collection[Any], whole: str) -> Any:
     """Which of the `names` of columns, or of fields, is this step of a path."""
     if isinstance(names, Mapping) and step in names:
@@ -208,10 +249,3 @@ def _lower(name: Any) -> str:
 def _without_views(column: pa.Array) -> pa.Array:
     solid = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return column.cast(solid[column.type]) if column.type in solid else column
-
-
-def _zone(name: str) -> tzinfo | None:
-    """As Spark names it: a region, or an offset."""
-    if offset := FIXED_OFFSET.fullmatch(name):
-        return datetime.strptime(f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}", "%z").tzinfo
-    return ZoneInfo(name) if name not in ("", "Z", "UTC", "Etc/UTC") else UTC

@@ -40,6 +40,11 @@ class Term:
         return ":".join(self.factors)
 
     @property
+    def key(self) -> tuple[tuple[str, str], ...]:
+        """The same in all encodings of one model."""
+        return tuple((variable.name, variable.kind) for variable in self.variables)
+
+    @property
     def vector(self) -> Variable | None:
         """Its variable, if that is a vector or an array, which can only be a term alone."""
         return self.variables[0] if self.variables[0].is_list else None
@@ -77,11 +82,13 @@ class Term:
         return [":".join(reversed(one)) for one in itertools.product(*reversed(pieces))]
 
     def columns_among(self, full: Term) -> Array:
-        """Where each column stands in a term that has one for every level, or -1 if in none."""
+        """Where each column stands in a term of the same variables, or -1 if in none."""
         places = np.array(full.columns).reshape(full.sizes, order="F")
         for axis, (variable, other) in enumerate(zip(self.variables, full.variables, strict=True)):
             if variable.is_category:
-                codes = {level: code for code, level in enumerate(other.levels)}
+                codes = {
+                    level: code for code, level in enumerate(other.levels[full.contrasts[axis] :])
+                }
                 wanted = [codes.get(level, -1) for level in variable.levels[self.contrasts[axis] :]]
                 absent = np.full_like(places.take([0], axis), -1)
                 places = np.concatenate([places, absent], axis).take(np.array(wanted, int), axis)

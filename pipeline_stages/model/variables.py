@@ -1,7 +1,8 @@
 """What a model reads from each row: numbers, vectors, and categories with their levels."""
 
 import itertools
-from collections.abc import Mapping, Sequence, Sized
+import math
+from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, time
 from decimal import Decimal
@@ -12,18 +13,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..numerics.linalg.matrices import Array
-from .expressions import Expression, column
+from .expressions import Expression, column, number
 from .listing import listed
+from .piecewise import bin_labels
 
 NUMBER, ARRAY, VECTOR = "number", "array", "vector"
 # Categories, by what their levels are. All travel as text.
 TEXT, NUMBERED, FLAG = "text", "numbered", "flag"
 FLAG_LEVELS = "0", "1"
+# Our own levels, in the order in which they sort, begin with a character that Unicode keeps out of
+# text. The last is (other) too, where the rows with a gap were so few as to be pooled.
+OURS = "\uffff"
+OWN_LEVELS = MISSING, OTHER, OTHER_OR_MISSING = (
+    f"{OURS}(missing)",
+    f"{OURS}(other)",
+    f"{OURS}(other){OURS}",
+)
 # The types of column whose levels are not simply their values as text.
 CHAR, TIMESTAMP, BINARY = "char", "timestamp", "binary"
 WHOLE = "byte", "short", "integer", "long"
+NUMERIC_TYPES = *WHOLE, "float", "double", "decimal"
 # Past so many levels, a category in which nearly every row has its own is an id.
 FEW_LEVELS, NEARLY_ALL = 50, 0.99
+UNFILLED = "is infinite or undefined"  # said of a value that is bad, and is no gap
 
 
 class Column(NamedTuple):
@@ -49,6 +61,7 @@ class Variable:
     data_type: str = field(default="", kw_only=True)  # of a category's column, if it is known
     is_declared: bool = field(default=False, kw_only=True)  # as a category, by C()
     curve: str = field(default="", kw_only=True)  # the name of one that it is a column of
+    is_filled: bool = field(default=False, kw_only=True)  # where its columns have gaps
     # What the fit has found.
     width: int = 1  # of a vector or an array
     labels: Mapping[int, str] = field(default_factory=dict)  # the names of a vector's slots
@@ -69,37 +82,91 @@ class Variable:
         return self.kind in (ARRAY, VECTOR)
 
     @property
+    def is_binned(self) -> bool:
+        """Whether its levels are the numbers of bins."""
+        return self.expression.kind == "bin"
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether it is one that imputing has added."""
+        return self.kind == NUMBER and self.expression.kind == "is.na"
+
+    @property
+    def may_be_pooled(self) -> bool:
+        return self.kind in (TEXT, NUMBERED) and not self.is_binned
+
+    @property
     def subject(self) -> str:
         """How a message names it."""
-        return f"{'Column' if self.name == self.expression.value else 'Expression'} {self.name!r}"
+        return (
+            f"{'Column' if self.expression.columns == [self.name] else 'Expression'} {self.name!r}"
+        )
+
+    @property
+    def fault(self) -> str:
+        """How a message says that a row has no value of it."""
+        if self.is_list:
+            return "is null or has a null, NaN or infinity"
+        if self.is_binned and any(
+            math.isfinite(self.expression.arguments[at].value) for at in (1, -1)
+        ):
+            return "is outside its breaks" if self.is_filled else "is null or outside its breaks"
+        if self.is_filled:
+            return UNFILLED
+        return "is null" if self.is_category and not self.is_binned else "is null, NaN or infinite"
 
     @property
     def level_names(self) -> tuple[str, ...]:
+        names = {level: level.strip(OURS) for level in OWN_LEVELS}
         if self.kind == FLAG:
-            return tuple("true" if level == "1" else "false" for level in self.levels)
-        return self.levels
+            names |= zip(FLAG_LEVELS, ("false", "true"), strict=True)
+        if self.is_binned and self.levels:
+            labels = bin_labels([edge.value for edge in self.expression.arguments[1:]])
+            names |= {str(at): label for at, label in enumerate(labels, 1)}
+        return tuple(names.get(level, level) for level in self.levels)
+
+    @cached_property
+    def value_codes(self) -> list[int]:
+        """Those of the levels that are values of the data, and not our own."""
+        return [code for code, level in enumerate(self.levels) if level not in OWN_LEVELS]
+
+    @cached_property
+    def other_code(self) -> int | None:
+        """That of (other), which a level joins if the fit never saw it."""
+        return self._first_code(OTHER, OTHER_OR_MISSING)
+
+    @cached_property
+    def gap_code(self) -> int:
+        """That of a filled gap. If the fit had none, it is the one after the last: the average."""
+        code = self._first_code(MISSING, OTHER_OR_MISSING)
+        return len(self.levels) if code is None else code
+
+    def bound(self, parameters: Sequence[float]) -> Variable:
+        """With what the curves have learnt."""
+        return replace(self, expression=self.expression.bound(lambda at: number(parameters[at])))
 
     def column_names(self, contrast: bool) -> list[str]:
         """With `contrast`, the reference level has none."""
         if self.is_list:
             return [self.labels.get(at) or f"{self.name}_{at}" for at in range(self.width)]
-        if not self.is_category or (self.kind == FLAG and contrast and self.levels[1] == "1"):
+        if not self.is_category:
             return [self.name]
-        return [f"{self.name}_{level}" for level in self.level_names[int(contrast) :]]
+        names = [f"{self.name}_{level}" for level in self.level_names[int(contrast) :]]
+        is_plain_flag = self.kind == FLAG and contrast and self.levels[:2] == FLAG_LEVELS
+        return [self.name, *names[1:]] if is_plain_flag else names
+
+    def in_order(self, levels: Collection[str]) -> list[str]:
+        values = (level for level in levels if level not in OWN_LEVELS)
+        ordered = sorted(values) if self.kind == TEXT else sorted(values, key=_as_number)
+        return ordered + [level for level in OWN_LEVELS if level in levels]
 
     def with_levels(self, weights: Mapping[str, float], reference: Any = None) -> Variable:
         """With the levels that occur in sorted order, after any that is named as the
         `reference`."""
         weights = dict.fromkeys(FLAG_LEVELS, 0.0) | dict(weights) if self.kind == FLAG else weights
-        order = sorted(weights) if self.kind == TEXT else sorted(weights, key=_as_number)
+        order = self.in_order(weights)
         if reference is not None:
-            first = replace(self, levels=tuple(order)).code(reference)
-            if first is None:
-                raise ValueError(
-                    f"referenceLevels names {reference!r}, which {self.name!r} does not hold in "
-                    f"the rows that are fitted. Name one of {listed(order)}."
-                )
-            order.insert(0, order.pop(first))
+            order.insert(0, order.pop(replace(self, levels=tuple(order))._named(reference)))
         shares = np.array([weights[level] for level in order])
         return replace(self, levels=tuple(order), shares=shares / shares.sum())
 
@@ -140,8 +207,23 @@ class Variable:
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        keys = self.levels if self.kind == TEXT else map(_as_number, self.levels)
-        return {key: code for code, key in enumerate(keys)}
+        key = str if self.kind == TEXT else _as_number
+        return {key(self.levels[code]): code for code in self.value_codes}
+
+    def _first_code(self, *levels: str) -> int | None:
+        return next((self.levels.index(level) for level in levels if level in self.levels), None)
+
+    def _named(self, reference: Any) -> int:
+        """The code of a level that is given by its value, or by the name that a table shows."""
+        if (code := self.code(reference)) is not None:
+            return code
+        for names in self.levels, self.level_names:
+            if reference in names:
+                return names.index(reference)
+        raise ValueError(
+            f"referenceLevels names {reference!r}, which is no level of {self.name!r} in the rows "
+            f"that are fitted. Name one of {listed(self.level_names)}."
+        )
 
 
 def as_text(value: Any, data_type: str) -> str:

@@ -11,7 +11,7 @@ from ..model.variables import FEW_LEVELS, TEXT, Variable, is_like_an_id
 from ..numerics.fit import Fit, NoErrors, Status
 from ..numerics.inference.covariance import CLASSICAL, Covariance
 
-MOST_SETS = 3
+MOST_SETS, MOST_REPAIRS = 3, 20
 # A number as a table may spell it. One with a leading zero is a code.
 AMOUNT = re.compile(r"\s*[-+]?[$€£]?(?!0\d)[\d,]*\.?\d+([eE][-+]?\d+)?%?\s*")
 FEW_DECIMALS, LEVELS_READ, MOSTLY = 10, 1000, 0.9
@@ -94,13 +94,30 @@ def _spells_numbers(variable: Variable) -> bool:
 
 def new_levels(old: Encoding, grown: Encoding, rows: int) -> list[str]:
     """A warning for each category to which an update's `rows` bring a level each."""
-    pairs = zip(old.variables, grown.variables, strict=True)
+    pairs = zip(old.categories().values(), grown.categories().values(), strict=True)
     counts = {now.name: len(now.levels) - len(was.levels) for was, now in pairs}
     return [
         f"{name!r} has {count:,} new levels in {rows:,} new rows, like an id. Check that column."
         for name, count in counts.items()
         if is_like_an_id(count, rows)
     ]
+
+
+def repairs(encoding: Encoding) -> list[str]:
+    """What was filled and what was pooled."""
+    notes = []
+    for heading, rows in {
+        "Gaps filled": encoding.filled,
+        "Pooled into (other)": encoding.pooled,
+    }.items():
+        shown = [f"{count:,} of {name!r}" for name, count in rows.items()][:MOST_REPAIRS]
+        more = (
+            f", and some in {len(rows) - len(shown):,} more columns"
+            if len(rows) > len(shown)
+            else ""
+        )
+        notes += [f"{heading}, in rows: {', '.join(shown)}{more}."] if rows else []
+    return notes
 
 
 def one_level(fitted: FittedModel) -> str:
@@ -161,7 +178,7 @@ def _ending(fitted: FittedModel, max_iter: int) -> str:
             return (
                 f"{_separation(fit)} {listed(names)}: those coefficients have no proper estimate, "
                 "and no p-values. The predictions and the other terms stand. Merge such levels, "
-                f"or {penalise}{firth}."
+                f"as minLevelCount does with rare ones, or {penalise}{firth}."
             )
         case Status.SEPARATED:
             return (

@@ -165,7 +165,7 @@ class FitSummary(Hypotheses, ABC):
         if references := self.referenceLevels:
             levels = (f"{name} {level!r}" for name, level in references.items())
             notes.append(f"Reference levels: {', '.join(levels)}.")
-        notes += self._figures()
+        notes += advice.repairs(self._fitted.encoding) + self._figures()
         if fit.covariance is None:
             notes.append(f"No p-values: {advice.why_no_errors(fit)}.")
         elif fit.covariance.repaired:

@@ -81,16 +81,16 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
     def _training_data(
         self, dataset: DataFrame, family: Family, limits: Limits, folds: int = 0
     ) -> Iterator[TrainingData]:
-        """The rows with the model's columns. Categories take a first pass to find their levels."""
+        """The rows with the model's columns. Levels, knots and fills take a first pass."""
         source = self._source(dataset)
-        if source.categories:  # whose rows are short, beside the matrix that they add to
+        if source.encoding.categories():  # whose rows are short, beside the matrix that they add to
             limits = replace(limits, block_bytes=max(limits.block_bytes, MAX_BLOCK_BYTES // 4))
         layout, storage = source.layout(limits, family, folds), self.getIntermediateStorageLevel()
         with opened(type(self).__name__, source, layout, storage, self._arranged(source)) as data:
-            if source.categories or source.encoding.is_formula:
+            if source.categories or source.encoding.is_formula or source.encoding.curves:
                 if source.needs_a_first_pass:
-                    data.find_levels()
-                data.encode(source.fitted(data.passes.audit, data.levels))
+                    data.learn()
+                data.encode(source.fitted(data.passes.audit, data.tally))
                 faults.check_ids(data.encoding, data.passes.audit.used, source)
                 label = label_output(self, source.schema, data.encoding)
                 source.schema.check_unused(self._outputs() | label)

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 
 from ..model.encoding import Encoding
 from ..model.fitted import FittedModel
+from ..model.gaps import with_indicators
 from ..model.roles import Roles
 from ..numerics.fit import Settings
 from ..numerics.inference.covariance import CLASSICAL
@@ -17,9 +18,9 @@ from ..report import advice
 from ..spark.passes.training_data import TrainingData, opened
 from ..spark.read import faults
 from ..spark.read.batches import MAX_BLOCK_BYTES, check_width
+from ..spark.read.cells import Cells
 from ..spark.read.columns import Schema
 from ..spark.read.layout import Limits
-from ..spark.read.levels import LevelTally
 from ..spark.read.source import Source, check_batch
 
 MOST_SUMS = MAX_FEATURES * 11 // 10  # columns, with the reference levels'
@@ -59,24 +60,32 @@ def updated(
         return fitted
     schema = Schema(df)
     schema.check_as_fitted(encoding.response, "labelCol")
-    source = Source(df, schema, roles, encoding).checked()
+    source = Source(
+        df, schema, roles, with_indicators(encoding) if encoding.imputes else encoding
+    ).checked()
     limits = Limits(MAX_FEATURES, REFIT, MAX_BLOCK_BYTES // 4)
     layout = source.layout(limits)
     with opened("update", source, layout, storage) as data:
-        if source.categories:
-            data.find_levels()
-            data.levels = LevelTally.of_model(encoding, old.weight, layout).merge(data.levels)
-        grown, rows = source.with_levels(data.levels), data.passes.audit.used
+        if source.categories or source.encoding.curves:
+            data.learn()
+        grown, rows = source.learnt(data.tally, old.weight), data.passes.audit.used
         faults.check_ids(grown, old.rows + rows, source)
         for message in advice.new_levels(encoding, grown, rows):
             warnings.warn(message, advice.FitWarning, stacklevel=3)
         check_width(grown.width, limits)
         data.encode(grown.in_full())
         new = data.reduce(Moments.of, Moments.merge)
-    if encoding.has_categories:
+    if data.passes.cells:
+        grown = data.passes.cells.merge(Cells.of_model(encoding)).applied_to(grown)
+    if encoding.has_categories or encoding.imputes:
         old = old.rearranged(grown.in_full().columns_among(encoding.in_full()))
-        lists = zip(fitted.encoding.variables, grown.variables, strict=True)
-        grown = replace(grown, variables=tuple(was if was.is_list else now for was, now in lists))
+        lists = {
+            at: variable
+            for at, variable in enumerate(fitted.encoding.variables)
+            if variable.is_list
+        }
+        variables = tuple(lists.get(at, variable) for at, variable in enumerate(grown.variables))
+        grown = replace(grown, variables=variables, curves=())
     else:
         grown = fitted.encoding
     sums, were_dropped = old.merge(new), np.take(fitted.encoding.names()[1:], fitted.fit.dropped)

@@ -105,7 +105,7 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
         self._summary = self._summarise(self._evaluation(dataset, is_training=True))
 
     def _transform(self, dataset: DataFrame, read: Callable[..., Reading] = Reading) -> DataFrame:
-        return self._scored(dataset, self.getHandleInvalid() == "skip", read)
+        return self._scored(dataset, self.getHandleInvalid() in ("skip", "impute"), read)
 
     def _scored(
         self, dataset: DataFrame, needs_label: bool = False, read: Callable[..., Reading] = Reading
@@ -166,7 +166,8 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
             model._set(
                 **{name: model.getOrDefault(name) or f"{name}_{self.uid}"}
             )  # metrics need it
-        if skip := self.getHandleInvalid() != "error":
+        skip = self.getHandleInvalid() != "error"
+        if self.getHandleInvalid() == "keep":
             model.setHandleInvalid("skip")
         rows = None
         if dataset is not None:
@@ -189,8 +190,8 @@ class BaseModel[S](Model, PenaltyParams, IntervalParams, StorageParams, Persiste
         has_offset = encoding.offsets or (self._roles().offset and "offsetCol" not in names)
         if not is_plain or encoding.absorbed or has_offset:
             raise ValueError(
-                "MLlib's model reads one vector of numbers. It has no categories, expressions or "
-                "absorbed effects, and no offset but a GLM's offsetCol. Use toSQL() instead."
+                "MLlib's model reads one vector of numbers. It has no categories, expressions, "
+                "fills or absorbed effects, and no offset but a GLM's offsetCol. Use toSQL()."
             )
         shared = "featuresCol", "labelCol", "predictionCol", "weightCol", "fitIntercept", "regParam"
         return {name: value for name, value in self._values().items() if name in (*shared, *names)}

@@ -57,10 +57,16 @@ class CommonParams(
     )
     handleInvalid = param(
         "handleInvalid",
-        one_of("error", "skip", "keep"),
-        "what to do with a row that has a null, NaN or infinity: 'error', 'skip', or 'keep', "
-        "which skips it in fit and gives it null outputs in transform.",
+        one_of("error", "skip", "keep", "impute"),
+        "what to do with a row that has a null, NaN or infinity: 'error', 'skip', 'keep', which "
+        "skips it in fit and gives it null outputs in transform, or 'impute', which fills gaps.",
         "error",
+    )
+    minLevelCount = param(
+        "minLevelCount", whole(1), "levels with fewer rows become one, (other).", 1
+    )
+    maxLevels = param(
+        "maxLevels", whole(1), "levels past the commonest so many become one, (other)."
     )
     maxIter = param("maxIter", whole(0), "the most iterations to run (>= 0).", 100)
     tol = param("tol", real(0), "how near the optimum to stop, in standard errors (>= 0).", 1e-3)
@@ -72,6 +78,8 @@ class CommonParams(
     getReferenceLevels, setReferenceLevels = accessors(referenceLevels)
     getUnseenLevels, setUnseenLevels = accessors(unseenLevels)
     getHandleInvalid, setHandleInvalid = accessors(handleInvalid)
+    getMinLevelCount, setMinLevelCount = accessors(minLevelCount)
+    getMaxLevels, setMaxLevels = accessors(maxLevels)
     getMaxIter, setMaxIter = accessors(maxIter)
     getTol, setTol = accessors(tol)
     setFeaturesCol = accessors(shared.HasFeaturesCol.featuresCol)[1]
@@ -130,7 +138,9 @@ class CommonParams(
             offset=self._optional(self.offsetCol) or None,
             intercept=self.getFitIntercept(),
             references=self._optional(self.referenceLevels) or {},
-            skip=self.getHandleInvalid() != "error",
+            invalid=self.getHandleInvalid(),
+            min_level_count=self.getMinLevelCount(),
+            max_levels=self._optional(self.maxLevels),
             frequencies=self.getWeightType() == "frequency",
         )
 

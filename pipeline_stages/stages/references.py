@@ -17,7 +17,8 @@ from ..numerics.linalg.matrices import Array
 from ..numerics.rows import add
 from ..report.advice import FitWarning
 from ..spark.passes.training_data import TrainingData
-from ..spark.read.levels import Encoder, RawBlock
+from ..spark.read.blocks import RawBlock
+from ..spark.read.encoder import Encoder
 
 
 def with_sound_references[R](

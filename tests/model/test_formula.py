@@ -14,6 +14,7 @@ from pipeline_stages.model.columns import ColumnMaker
 from pipeline_stages.model.encoding import Encoding
 from pipeline_stages.model.expressions import column
 from pipeline_stages.model.formula import arithmetic, parser
+from pipeline_stages.model.operations import derivative, evaluate
 from pipeline_stages.model.sql.dialect import Sql
 from pipeline_stages.model.sql.prediction import DIALECTS
 from pipeline_stages.model.sql.writer import Writer
@@ -45,7 +46,7 @@ def encoded(text, rows):
         for at, variable in declared.categories().items()
     }
     encoding, table = declared.with_contrasts(False, {}).with_categories(found), Table.of(rows, {})
-    numbers = [v.expression.evaluate(table) for v in variables if not v.is_category]
+    numbers = [evaluate(v.expression, table) for v in variables if not v.is_category]
     numbers = np.reshape(numbers, (-1, len(rows))).T
     codes = {at: rows[v.name].map(v.code).to_numpy() for at, v in encoding.categories().items()}
     return encoding, dense(ColumnMaker.of(encoding)(numbers, codes))
@@ -144,7 +145,7 @@ def test_a_formula_spans_its_hand_made_columns(seed, terms):
 )
 def test_expressions_have_rs_precedence_and_their_derivative(text, value, slope):
     tree, row = arithmetic.parse(text).expression, Table.of({"x": 3, "z.1": 2}, {})
-    found = [*one.evaluate(row) for one in (tree, tree.derivative("x"))]
+    found = [*evaluate(one, row) for one in (tree, derivative(tree, column("x")))]
     assert_allclose(found, [value, slope])
 
 
@@ -152,7 +153,7 @@ def test_expressions_have_rs_precedence_and_their_derivative(text, value, slope)
     "text",
     [
         "I(__import__('os').getpid())",
-        "poly(x, 2)",
+        "tan(x)",
         "I(x if z else 1)",
         "{x}",
         "x[0]",

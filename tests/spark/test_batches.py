@@ -15,8 +15,8 @@ from pipeline_stages.spark.passes.stored import checksum
 from pipeline_stages.spark.passes.worker import Reduction, Route, Storage, Task
 from pipeline_stages.spark.read.audit import Audit
 from pipeline_stages.spark.read.batches import partitions, read_blocks
+from pipeline_stages.spark.read.blocks import Coded, RawBlock
 from pipeline_stages.spark.read.layout import Layout, Limits
-from pipeline_stages.spark.read.levels import Coded, RawBlock
 
 
 def as_batch(x, is_dense, partition=0):

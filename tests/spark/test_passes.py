@@ -28,6 +28,7 @@ from pipeline_stages.spark.session import LocalMachine
 
 
 def cached(spark):
+    """At any time, Spark's cleaner may remove what an earlier test has left."""
     return set(spark.sparkContext._jsc.getPersistentRDDs().keySet())
 
 
@@ -66,7 +67,7 @@ def test_a_source_that_changes_is_read_once_and_nothing_stays_cached(spark, dist
     before = cached(spark)
     model = DivideAndConquerLogisticRegression(featuresCols=["x"]).fit(changing(spark))
     assert model.summary.converged and model.summary.numPasses > 1
-    assert cached(spark) == before
+    assert cached(spark) <= before
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_only_a_level_with_disk_writes_files_and_an_interrupted_fit_leaves_none(
     )
     with pytest.raises(KeyboardInterrupt):
         stage.fit(frame(spark, *problem(classes=2), partitions=3))
-    assert not our_files() and cached(spark) == before
+    assert not our_files() and cached(spark) <= before
 
 
 def test_workers_whose_disk_the_driver_cannot_reach_use_sparks_cache(spark, monkeypatch):
@@ -201,7 +202,7 @@ def test_nothing_stays_cached_after_a_failure(spark, distributed):
     stage = GradientDescentRegression(gradientSource="passes", optimizer="plain", stepSize=1e3)
     with pytest.raises(ValueError, match="diverges"):
         stage.fit(frame(spark, *problem()))
-    assert cached(spark) == before
+    assert cached(spark) <= before
 
 
 def test_num_passes_counts_the_scans_of_the_source(spark, distributed):

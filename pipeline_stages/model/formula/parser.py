@@ -10,7 +10,7 @@ from . import arithmetic, operators
 
 CATEGORY_WRAPPERS, OFFSET = ("C", "factor", "as.factor"), "offset"
 # One name, or the start of a call.
-NAME = re.compile(r"`(?:[^`]|``)+`|(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*")
+NAME = re.compile(rf"`(?:[^`]|``)+`|{arithmetic.NAME}")
 BETWEEN_NAMES = re.compile(r"%in%|\*\*|\d+|[-+*:/^().|~\s]")
 BRACKET = re.compile(r"""`(?:[^`]|``)*`|"[^"]*"|'[^']*'|[()]""")
 CBIND = re.compile(r"\s*cbind\s*\((.*)\)\s*", re.DOTALL)
@@ -23,7 +23,7 @@ class Factor:
     name: str  # as written, less any C()
     expression: Expression
     wrapper: str = ""
-    arguments: tuple[float, ...] = ()  # of a curve
+    curve: Curve | None = None  # of the expression
 
     @staticmethod
     def of_column(name: str) -> Factor:
@@ -32,11 +32,6 @@ class Factor:
     @property
     def is_category(self) -> bool:
         return self.wrapper in CATEGORY_WRAPPERS
-
-    @property
-    def curve(self) -> Curve | None:
-        kind = Curve.kinds().get(self.wrapper)
-        return kind(self.name, self.expression, self.arguments) if kind else None
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,10 @@ def parse(text: str, resolve: Callable[[str], str], others: Sequence[str]) -> Fo
     indexed: dict[Factor, tuple[int, Factor]] = {}
 
     def index(factor: Factor) -> int:
-        key = replace(factor, name="", wrapper="C" if factor.is_category else factor.wrapper)
+        wrapper = "C" if factor.is_category else factor.wrapper
+        key = Factor(
+            "", factor.expression, wrapper, factor.curve and replace(factor.curve, name="")
+        )
         return indexed.setdefault(key, (len(indexed), factor))[0]
 
     used = {name for f in (response, absorbed) if f for name in f.expression.columns}
@@ -141,13 +139,16 @@ def _response(text: str, resolve: Callable[[str], str]) -> tuple[Factor, Express
 
 
 def _factor(text: str, resolve: Callable[[str], str]) -> Factor:
-    text, curves = text.strip(), {name: kind.argument_count for name, kind in Curve.kinds().items()}
-    wrappers = dict.fromkeys((*CATEGORY_WRAPPERS, OFFSET), 0) | curves
-    expression, wrapper, arguments = arithmetic.parse(text, wrappers, resolve)
+    text, curves = text.strip(), Curve.kinds()
+    wrappers = *CATEGORY_WRAPPERS, OFFSET, *curves
+    expression, wrapper, arguments, keywords = arithmetic.parse(text, wrappers, resolve)
     if not expression.columns:
         raise ValueError(f"The formula's {text[:60]!r} holds no column. Put names in backticks.")
     if wrapper in curves:
-        return Factor(text, expression, wrapper, arguments)
+        curve = curves[wrapper].called(text, expression, arguments, dict(keywords))
+        return Factor(text, expression, wrapper, curve)
+    if arguments or keywords:
+        raise ValueError(f"The formula's {text[:60]!r} is not understood. Write {wrapper}(x).")
     is_column = expression.is_column and (wrapper or NAME.fullmatch(text))
     inner = text[text.index("(") + 1 : -1].strip() if wrapper else text
     return Factor(expression.value if is_column else inner, expression, wrapper)

@@ -23,7 +23,7 @@ DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def from_format_2(contents: Contents) -> Contents:
-    """It did not fitted empty cells, singletons or the types of categories. Dates show theirs."""
+    """It did not record empty cells, singletons or the types of categories. Dates show theirs."""
     if not (saved := contents.description):
         return contents
     encoding, levels = saved["encoding"], contents.tables.get("levels")
@@ -33,7 +33,7 @@ def from_format_2(contents: Contents) -> Contents:
             names = levels["level"].filter(levels["variable"].to_numpy() == index)
             are_dates = all(DATE.fullmatch(name.as_py()) for name in names)
             variable["dataType"] = "date" if are_dates else ""
-    encoding |= {"trials": None, "columns": {}, "crossings": []}
+    encoding |= {"trials": None, "columns": {}, "crossings": [], "filled": {}, "pooled": {}}
     if "figures" in saved:
         saved["figures"]["labelMean"], saved["singletons"] = math.nan, 0
     return contents

@@ -130,11 +130,12 @@ def model_of(contents: Contents) -> FittedModel:
 
 def describe_encoding(encoding: Encoding) -> dict[str, Any]:
     def described(v: Variable) -> dict[str, Any]:
-        saved = {"name": v.name, "expression": v.expression.saved(), "kind": v.kind}
+        saved: dict[str, Any] = {"name": v.name, "expression": v.expression.saved(), "kind": v.kind}
+        saved |= {"curve": v.curve, "isFilled": v.is_filled}
         if v.is_category:
             return saved | {"dataType": v.data_type, "isDeclared": v.is_declared}
         slots = [[at, name, v.factors.get(at, "")] for at, name in v.labels.items()]
-        return saved | ({"width": v.width, "slots": slots} if v.is_list else {"curve": v.curve})
+        return saved | {"width": v.width, "slots": slots} if v.is_list else saved
 
     return {
         "variables": [described(variable) for variable in encoding.variables],
@@ -147,6 +148,8 @@ def describe_encoding(encoding: Encoding) -> dict[str, Any]:
         "trials": encoding.trials and encoding.trials.saved(),
         "columns": encoding.columns,
         "crossings": [*encoding.empty_cells],
+        "filled": encoding.filled,
+        "pooled": encoding.pooled,
     }
 
 
@@ -164,6 +167,7 @@ def encoding_of(saved: dict[str, Any], tables: dict[str, pa.Table]) -> Encoding:
             data_type=fields.get("dataType", ""),
             is_declared=fields.get("isDeclared", False),
             curve=fields.get("curve", ""),
+            is_filled=fields.get("isFilled", False),
         )
         if not (found.is_category and "levels" in tables):
             return found
@@ -183,6 +187,8 @@ def encoding_of(saved: dict[str, Any], tables: dict[str, pa.Table]) -> Encoding:
         saved["trials"] and Expression.restored(saved["trials"]),
         {crossing: rows("cells", "crossing", at)["cell"].to_numpy() for at, crossing in crossings},
         {name: Column(a, b, tuple(path), z) for name, (a, b, path, z) in saved["columns"].items()},
+        saved["filled"],
+        saved["pooled"],
     )
 
 

@@ -16,7 +16,10 @@ POWER_IN_DOMAIN = (
 
 class DuckDB(Dialect):
     operations = frozendict(
-        log="TRY(LN({0}))", sqrt="TRY(SQRT({0}))", sin="TRY(SIN({0}))", cos="TRY(COS({0}))"
+        log="TRY(LN({0}))",
+        sqrt="TRY(SQRT({0}))",
+        sin="TRY(SIN({0}))",
+        cos="TRY(COS({0}))",
     )
     without_nan = "NULLIF({}, 'NaN'::DOUBLE)"
     has_arrays = True
@@ -45,6 +48,13 @@ class DuckDB(Dialect):
 
 class SQLite(Dialect):
     double, name_quote = Sql("REAL"), "`"  # in double quotes, a missing column would be text
+    date_parts = frozendict(
+        year="strftime('%Y', {})",
+        month="strftime('%m', {})",
+        day="strftime('%d', {})",
+        hour="strftime('%H', {})",
+        wday="strftime('%w', {}) + 1",
+    )
 
     def as_number(self, value: Sql, column: Column) -> Sql:
         """A cast alone would read 'NA' as 0."""
@@ -68,6 +78,13 @@ class SQLite(Dialect):
         text = t"rtrim({value})" if column.data_type == CHAR else t"CAST({value} AS TEXT)"
         return self.sql(t"({self.sql(text)} COLLATE BINARY)")
 
+    def on_the_clock(self, value: Sql, column: Column) -> Sql:
+        # The text is cut to whole seconds if it has microseconds, which SQLite would round.
+        spelt = self.as_text(value, column._replace(data_type=TIMESTAMP))
+        whole = self.sql(t"unixepoch(substr({spelt}, 1, 19))")
+        offset = self.zone_offset(self.sql(t"unixepoch({value})"), column)
+        return self.sql(t"datetime({whole} + {offset}, 'unixepoch')")
+
     def greatest(self, values: Sequence[Sql]) -> Sql:
         if len(values) > 100:  # a function takes few more arguments
             values = [self.greatest(values[half::2]) for half in range(2)]
@@ -87,6 +104,9 @@ class Postgres(Dialect):
         exp=f"EXP(float8larger(float8smaller(NULLIF({{0}}, 'NaN'), {MOST}), {LEAST}))",
         sin="SIN(NULLIF(NULLIF({0}, 'Infinity'), '-Infinity'))",
         cos="COS(NULLIF(NULLIF({0}, 'Infinity'), '-Infinity'))",
+        # It has no remainder of doubles. With the divisor in two parts, the products are exact.
+        fmod="{0} - TRUNC({0} / NULLIF({1}, 0)) * CAST({1} AS FLOAT4)"
+        " - TRUNC({0} / NULLIF({1}, 0)) * ({1} - CAST({1} AS FLOAT4))",
     )
     without_nan = "NULLIF({}, 'NaN')"
     has_arrays = True
@@ -131,6 +151,12 @@ class MySQL(Dialect):
 
     name_quote = "`"
     operations = frozendict({"^": POWER_IN_DOMAIN}, exp=f"EXP(LEAST({{0}}, {MOST}))")
+    date_parts = frozendict(Dialect.date_parts, wday="DAYOFWEEK({})")
+
+    def on_the_clock(self, value: Sql, column: Column) -> Sql:
+        second = self.sql(t"(TO_SECONDS({value}) - TO_SECONDS('1970-01-01'))")
+        offset = self.zone_offset(second, column)
+        return self.sql(t"(CAST({value} AS DATETIME(6)) + INTERVAL ({offset}) SECOND)")
 
     def text(self, value: str) -> str:
         """A backslash's meaning depends on a setting, and other letters' on the connection."""

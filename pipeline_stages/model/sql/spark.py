@@ -45,8 +45,13 @@ class Buckets(NamedTuple):
 
 class Spark(Dialect):
     name_quote = "`"
-    # NULLIF would hold its argument twice.
-    operations = frozendict({"/": "TRY_DIVIDE({0}, {1})"}, log1p="LOG1P({0})")
+    operations = frozendict(
+        {"/": "TRY_DIVIDE({0}, {1})"},  # NULLIF would hold its argument twice
+        fmod="TRY_MOD({0}, {1})",
+        log1p="LOG1P({0})",
+        floor="IF(ABS({0}) < 1e18, FLOOR({0}), {0})",  # which goes through a whole number
+    )
+    date_parts = frozendict(Dialect.date_parts, wday="DAYOFWEEK({})")
     without_nan = "NANVL({}, NULL)"
     has_arrays = True
 
@@ -68,12 +73,20 @@ class Spark(Dialect):
 
     def as_text(self, value: Sql, column: Column) -> Sql:
         if column.data_type == TIMESTAMP:  # in UTC, whatever the session's time zone
-            epoch = Sql("TIMESTAMP_NTZ '1970-01-01 00:00:00'")
-            return self.sql(t"string(timestampadd(MICROSECOND, unix_micros({value}), {epoch}))")
+            return self.sql(t"string({self._in_utc(value)})")
         if column.data_type == BINARY:
             return self.sql(t"hex({value})")
         text = self.sql(t"string(binary({value}))" if column.collation else t"string({value})")
         return self.sql(t"rtrim({text})") if column.data_type == CHAR else text
+
+    def on_the_clock(self, value: Sql, column: Column) -> Sql:
+        if column.data_type != TIMESTAMP:
+            return self.sql(t"CAST({value} AS TIMESTAMP_NTZ)")
+        return self.sql(t"convert_timezone('UTC', {column.zone}, {self._in_utc(value)})")
+
+    def _in_utc(self, value: Sql) -> Sql:
+        epoch = Sql("TIMESTAMP_NTZ '1970-01-01 00:00:00'")
+        return self.sql(t"timestampadd(MICROSECOND, unix_micros({value}), {epoch})")
 
     def let(self, value: Sql, body: Callable[[Sql], Sql]) -> Sql:
         return self.sql(t"transform(array({value}), eta -> {body(Sql('eta'))})[0]")

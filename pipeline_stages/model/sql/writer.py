@@ -11,8 +11,21 @@ lazy from scipy import special
 
 from ...numerics.families.links import Link, Power
 from ...numerics.linalg.matrices import Array
-from ..expressions import COLUMN, NUMBER, ONE, OPERATIONS, SQL, Expression, call, number
-from ..variables import CHAR, Column
+from ..expressions import (
+    COLUMN,
+    COMPARISONS,
+    DATE_PARTS,
+    NUMBER,
+    ONE,
+    SQL,
+    Expression,
+    call,
+    number,
+    polynomial,
+)
+from ..operations import OPERATIONS, defined
+from ..piecewise import pieces_of
+from ..variables import CHAR, NUMERIC_TYPES, Column
 from .dialect import Dialect, Sql
 from .spark import SPARK
 
@@ -29,23 +42,53 @@ class Writer:
 
     def value(self, expression: Expression) -> Sql:
         """As a double. It is null or NaN where R's is NaN, and where R divides by zero."""
-        dialect, kind = self.dialect, expression.kind
-        if kind == COLUMN:
-            return dialect.as_number(*self.column(expression.value))
-        if kind in (NUMBER, SQL):
-            return dialect.quoted(expression.value)
-        if kind not in dialect.operations and (simpler := _in_simpler_operations(expression)):
+        dialect, node = self.dialect, defined(expression)
+        if node.kind == COLUMN:
+            return dialect.as_number(*self.column(node.value))
+        if node.kind in (NUMBER, SQL):
+            return dialect.quoted(node.value)
+        if node.kind in DATE_PARTS:
+            clock = dialect.on_the_clock(*self.column(node.arguments[0].value))
+            part = dialect.date_parts[node.kind].format(clock)
+            return Sql(f"CAST({part} AS {dialect.double})")
+        if node.kind in ("bin", "spline"):
+            x, *constants = node.arguments
+            write = self._bin if node.kind == "bin" else self._spline
+            return dialect.if_finite(value := self.value(x), write(value, constants))
+        if node.kind not in dialect.operations and (simpler := _in_simpler_operations(node)):
             return self.value(simpler)
-        pattern, last = dialect.operations.get(kind, OPERATIONS[kind].sql), expression.arguments[-1]
-        if kind == "^" and last.kind == NUMBER and last.value > 0 and last.value % 1 == 0:
-            pattern = OPERATIONS[kind].sql  # which is defined for any base
-        if compared := expression.compared_text:
-            arguments: Sequence[str] = self._compared(*compared)
-        else:
-            guard = dialect.without_nan if expression.is_condition else "{}"  # NaN is above all
-            arguments = [guard.format(self.value(argument)) for argument in expression.arguments]
-        value = Sql(f"({pattern.format(*arguments)})")
-        return dialect.of_condition(value) if expression.is_condition else value
+        pattern, last = (
+            dialect.operations.get(node.kind, OPERATIONS[node.kind].sql),
+            node.arguments[-1],
+        )
+        if node.kind == "^" and last.kind == NUMBER and last.value > 0 and last.value % 1 == 0:
+            pattern = OPERATIONS[node.kind].sql  # which is defined for any base
+        value = Sql(f"({pattern.format(*self._arguments(node))})")
+        return dialect.of_condition(value) if node.is_condition else value
+
+    def _arguments(self, node: Expression) -> Sequence[str]:
+        if compared := node.compared_text:
+            return self._compared(*compared)
+        if node.reads_any_type:
+            value, holds = self.column(node.arguments[0].value)
+            if holds.data_type not in NUMERIC_TYPES:
+                return [value]
+        # In SQL, NaN is above all numbers, and is not null.
+        guard = self.dialect.without_nan if node.kind in (*COMPARISONS, "is.na") else "{}"
+        return [guard.format(self.value(argument)) for argument in node.arguments]
+
+    def _bin(self, x: Sql, edges: Sequence[Expression]) -> Sql:
+        bins = [*map(self.dialect.quoted, [math.nan, *map(float, range(1, len(edges))), math.nan])]
+        # Some engines have no infinity, and no finite number lies beyond one.
+        first, stop = edges.count(number(-math.inf)), len(edges) - edges.count(number(math.inf))
+        finite = [*map(self.value, edges[first:stop])]
+        return self.dialect.steps(x, finite, bins[first : stop + 1], "<=")
+
+    def _spline(self, x: Sql, constants: Sequence[Expression]) -> Sql:
+        breaks, pieces = pieces_of(int(constants[0].value), constants[1:])
+        each = zip([breaks[0], *breaks], pieces, strict=True)
+        values = [self.value(polynomial(written(x) - start, piece)) for start, piece in each]
+        return self.dialect.steps(x, [*map(self.value, breaks)], values)
 
     def _compared(self, column: str, text: str) -> list[Sql]:
         value, holds = self.column(column)
@@ -82,8 +125,7 @@ def mean_of(link: Link, eta: Expression) -> Expression:
     if link.name != "probit":
         raise NotImplementedError(f"The {link.name} link has no SQL.")
     step = call("abs", eta) + TAIL_CENTRE
-    x, (*lower, highest) = ONE - number(2 * TAIL_CENTRE) / step, _tail_series().tolist()
-    series = functools.reduce(lambda inner, c: x * inner + c, reversed(lower), number(highest))
+    series = polynomial(ONE - number(2 * TAIL_CENTRE) / step, [*map(number, _tail_series())])
     return call("abs", (eta > 0) - call("exp", -(eta * eta / 2)) * series / step)
 
 

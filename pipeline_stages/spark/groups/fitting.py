@@ -43,8 +43,8 @@ def fit_groups(source: Source, solver: GroupSolver, storage: str) -> tuple[DataF
     encoding = source.labelled(source.encoding)
     encoding = encoding.with_contrasts(roles.keeps_every_level, source.references)
     keyed = replace(layout, keys=(*layout.keys, GROUP))
-    contrasts = (source.references, roles.keeps_every_level)
-    task = GroupTask(keyed, names, encoding, *contrasts, solver, may_write_files(spark, storage))
+    roles = replace(roles, references=source.references)
+    task = GroupTask(keyed, names, encoding, roles, solver, may_write_files(spark, storage))
     fields = [f"{name} {sql_type(kind)}" for name, kind in results.FIELDS.items()]
     of_results = T.DataType.fromDDL(", ".join([*fields, f"{results.AUDIT} binary"]))
     schema = T.StructType([*map(T.StructField, names, kinds, strict=True), *of_results])  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from pyspark.sql import Column, DataFrame
@@ -15,7 +16,7 @@ from ...model.listing import listed
 from ...model.predictor import REMEDY, Predictor
 from ...model.sql.writer import written
 from ...model.terms import Term
-from ...model.variables import Variable
+from ...model.variables import MISSING, OTHER, OTHER_OR_MISSING, Variable
 from ...numerics.inference.significance import critical_values
 from ...report.advice import check_one_predictor, covariance_of
 from ..read.columns import NUMERIC, SPELT_ALIKE, Schema, data_type
@@ -100,39 +101,53 @@ class GroupReading(Reading):
         return sql(t"if({is_unknown}, NULL, {summed})"), sql(t"{critical}[0]"), model["dispersion"]
 
     def _add_codes(self, categories: dict[int, Variable]) -> tuple[list[Sql], list[Sql]]:
-        self._join()
         uses = enumerate(self.predictor.encoding.categories())
         self._known = {use: sql(t"get({self._model['levels']}, {at})") for at, use in uses}
         levels = self.layers.add([*map(self.layers.level, categories.values())])
-        return levels, self.layers.add([*map(self._code, categories, levels, strict=True)])
+        codes = self.layers.add([*map(self._code, categories, levels, strict=True)])
+        return levels, self.layers.add(
+            [*map(self._or_other, categories, levels, codes, strict=True)]
+        )
+
+    def _or_other(self, at: int, level: Sql, code: Sql) -> Sql:
+        """A level that its group did not see joins any (other) there."""
+        if not self.variables[at].may_be_pooled:
+            return code
+        unseen = sql(t"size({self._known[at]})")
+        other, with_gaps = (self._code(at, sql(t"{ours}")) for ours in (OTHER, OTHER_OR_MISSING))
+        instead = sql(t"least({with_gaps}, if({level} = {MISSING}, {unseen}, {other}))")
+        return sql(t"if({code} = {unseen}, {instead}, {code})")
 
     def _join(self) -> None:
         """Adds the columns of `_model`, which are null for a group that the fit did not see."""
         layers, names = self.layers, key_names(len(self._keys))
-        self._values = [layers.aliases[key.name] for key in self._keys]
+        self._key_values = [layers.aliases[key.name] for key in self._keys]
         self._model = dict(zip(JOINED, layers.fresh(len(JOINED)), strict=True))
         theirs, matches = layers.fresh(len(names)), []
-        for key, value, name, other in zip(self._keys, self._values, names, theirs, strict=True):
+        for key, value, name, other in zip(
+            self._keys, self._key_values, names, theirs, strict=True
+        ):
             check_key_type(key, fitted := self._results.schema[name])
             matches.append(is_key(F.col(value), key.dataType, F.col(other), fitted.dataType))
         models = self._results.select(*names, *JOINED).toDF(*theirs, *self._model.values())
         layers.df = layers.df.join(models, matches, "left")
         # A null is no new group, but a missing value.
-        lacks_a_key = any_of([sql(t"{value} IS NULL") for value in self._values])
+        lacks_a_key = any_of([sql(t"{value} IS NULL") for value in self._key_values])
         self.is_new_group = sql(t"({self._model['status']} IS NULL AND NOT {lacks_a_key})")
+        # A curve has each group's own parameters.
+        parameters = self._model["parameters"]
+        self.variables = [
+            replace(
+                v, expression=v.expression.bound(lambda k: written(sql(t"get({parameters}, {k})")))
+            )
+            for v in self.variables
+        ]
 
     def _no_model(self) -> Sql:
-        values = [sql(t"coalesce(string({value}), 'null')") for value in self._values]
+        values = [sql(t"coalesce(string({value}), 'null')") for value in self._key_values]
         start = f"There is no fitted model for {listed([key.name for key in self._keys])} = "
         end = '. See the model\'s groups, or set handleInvalid="keep".'
         return error(start, sql(t"concat_ws(', ', {values})"), end)
-
-    def _value(self, at: int) -> Sql:
-        """A curve has each group's own parameters."""
-        parameters, expression = self._model["parameters"], self.variables[at].expression
-        return self.layers.value(
-            expression.bound(lambda k: written(sql(t"get({parameters}, {k})")))
-        )
 
     @cached_property
     def _unseen(self) -> dict[tuple[int, ...], Sql]:

@@ -10,11 +10,11 @@ from ...numerics.families.census import Census
 from ...numerics.families.classes import check_classes
 from ...numerics.families.family import Family
 from ...numerics.fit import Fit, Settings, Status
-from ...numerics.linalg.moments import MAX_FEATURES
 from ...numerics.rows import Block, DataError, FeatureError, LabelError, LocalRows, Rows
 from ...numerics.solvers import choice
 from ...numerics.solvers.block_fits import BlockFits
-from ..read.levels import Encoder, RawBlock
+from ..read.blocks import RawBlock
+from ..read.encoder import Encoder
 
 AT_THE_EDGE = (
     "Some means are at the edge of the link, so the standard errors are not to be trusted."
@@ -47,15 +47,14 @@ class GroupSolver:
     def __call__(
         self, blocks: Sequence[Callable[[], RawBlock]], encoding: Encoding, encode: Encoder
     ) -> GroupFit:
-        if encoding.width > MAX_FEATURES:
-            return GroupFit(
-                REFUSED, f"{encoding.width:,} features pass the limit of {MAX_FEATURES:,}."
-            )
         data = GroupRows(blocks, encode)
         try:
             fit = self._fit(data, encoding)
         except FeatureError as error:
-            return GroupFit(REFUSED, f"Feature {encoding.names()[1 + error.feature]!r} {error}")
+            return GroupFit(
+                REFUSED,
+                f"Feature {encoding.without(encoding.unused).names()[1 + error.feature]!r} {error}",
+            )
         except DataError as error:
             return GroupFit(
                 REFUSED, f"The label {error}" if isinstance(error, LabelError) else str(error)

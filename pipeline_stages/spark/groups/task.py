@@ -5,7 +5,7 @@ import functools
 import itertools
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,13 +15,18 @@ import pyarrow as pa
 from ...model import groups as results
 from ...model.encoding import Encoding
 from ...model.groups import REFUSED, TOO_FEW, GroupFit
+from ...model.roles import Roles
 from ...numerics.linalg.matrices import Array, value_count
+from ...numerics.linalg.moments import MAX_FEATURES
 from ...numerics.rows import DataError
 from ..passes import pickles, stored, streams
 from ..read.audit import Audit, with_widths
 from ..read.batches import read_blocks
+from ..read.blocks import RawBlock
+from ..read.cells import Cells, union
+from ..read.encoder import Encoder
 from ..read.layout import Layout
-from ..read.levels import Encoder, LevelTally, RawBlock, TooManyLevels
+from ..read.tally import FormulaTally, TooManyLevels
 from .solver import GroupSolver
 
 GROUP = "group_key"
@@ -43,22 +48,25 @@ class Arrival:
 
 @dataclass
 class Held:
-    """A group's usable rows: functions that load its blocks, and its levels."""
+    """A group's usable rows: functions that load its blocks, and their tally."""
 
     loaders: list[Callable[[], RawBlock]] = field(default_factory=list)
     rows: int = 0
-    levels: LevelTally | None = None  # also once some category has had too many
+    tally: FormulaTally | None = None  # also once some category has had too many
     too_many: int = 0  # that category's position
 
-    def add_levels(self, block: RawBlock, layout: Layout) -> None:
-        is_refused, self.rows = self.rows and self.levels is None, self.rows + len(block.y)
+    def add_to_tally(self, block: RawBlock, layout: Layout) -> None:
+        is_refused, self.rows = self.rows and self.tally is None, self.rows + len(block.y)
         if is_refused:
             return
         try:
-            levels = LevelTally.of(block, layout)
-            self.levels = self.levels.merge(levels) if self.levels else levels
+            tally = FormulaTally.of(block, layout)
+            self.tally = self.tally.merge(tally) if self.tally else tally
         except TooManyLevels as error:
-            self.levels, self.too_many = None, error.position
+            self.tally, self.too_many = None, error.position
+
+    def reduce[V](self, of: Callable[[RawBlock], V], merge: Callable[[V, V], V]) -> V:
+        return functools.reduce(merge, (of(load()) for load in self.loaders))
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,7 @@ class GroupTask:
     layout: Layout
     group_columns: list[str]
     encoding: Encoding  # as declared
-    references: Mapping[str, Any]
-    keeps_every_level: bool
+    roles: Roles
     solver: GroupSolver
     may_spill: bool
 
@@ -135,23 +142,27 @@ class GroupTask:
 
     def _encoded(self, held: Held, audit: Audit) -> tuple[Encoding, Encoder]:
         try:
-            if held.levels is None:
+            if held.tally is None:
                 raise TooManyLevels(held.too_many)
             declared = with_widths(self.encoding, audit)
-            encoding = held.levels.applied_to(declared, self.references, self.keeps_every_level)
+            encoding = held.tally.refined(self.layout, held.reduce).applied_to(declared, self.roles)
         except TooManyLevels as error:
-            name = [*self.encoding.categories().values()][error.position].name
+            name = [*self.encoding.read_categories().values()][error.position].name
             most = self.layout.most_levels[error.position]
             raise DataError(f"{name!r} has more than {most:,} levels.") from None
-        return encoding, Encoder.of(encoding)
+        if (width := (used := encoding.without(encoding.unused)).width) > MAX_FEATURES:
+            raise DataError(f"{width:,} features pass the limit of {MAX_FEATURES:,}.")
+        if (encode := Encoder.of(used)).crossings:
+            encoding = Cells.at(encoding, held.reduce(encode.cells, union)).applied_to(encoding)
+        return encoding, encode
 
     @contextlib.contextmanager
     def _held(self, pieces: Iterable[RawBlock]) -> Iterator[Held]:
         held, values, folder = Held(), 0, ""
         with contextlib.ExitStack() as stack:
             for piece in pieces:
-                held.add_levels(piece, self.layout)
-                if held.levels is None:
+                held.add_to_tally(piece, self.layout)
+                if held.tally is None:
                     continue
                 values += value_count(piece.x) + len(piece.y)
                 if values > HELD_VALUES and self.may_spill:

@@ -18,13 +18,13 @@ from pyspark import cloudpickle
 
 from ... import model, numerics
 from ..groups import solver, task
-from ..read import audit, batches, layout, levels
+from ..read import audit, batches, blocks, cells, encoder, layout, tally
 from ..scoring import kernels
 from . import pickles, stored, streams, worker
 
 TRAVELLING = (
     *(model, numerics),
-    *(audit, batches, layout, levels),
+    *(audit, batches, blocks, cells, encoder, layout, tally),
     *(pickles, stored, streams, worker),
     *(kernels, solver, task),
 )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ...numerics.linalg.matrices import Array, Matrix, Mixed, with_values
-from ..read.levels import MIXER, Coded, RawBlock
+from ..read.blocks import MIXER, Coded, RawBlock
 from . import pickles
 
 ALIGNMENT = 64

@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pyspark.sql import DataFrame
 
 from ...model.encoding import Encoding
-from ...numerics.rows import Block, DataError, FeatureError, Rows
+from ...numerics.rows import Block, DataError, FeatureError, Rows, merge_optional
 from ..read import faults
 from ..read.audit import Audit
 from ..read.batches import check_width
+from ..read.blocks import RawBlock
+from ..read.cells import Cells, union
+from ..read.encoder import Encoder
 from ..read.layout import Layout
-from ..read.levels import Encoder, LevelTally, RawBlock
 from ..read.source import Source
+from ..read.tally import FormulaTally
 from . import arrangement
 from .progress import Progress
 from .stores import FolderStore, SparkStore, Store, store_for
@@ -29,6 +32,7 @@ class Passes:
         self.source, self.store, self.progress = source, store, Progress(name)
         self.count, self.keep_from = 0, math.inf
         self.audit = Audit()  # of the first
+        self.cells: Cells | None = None  # which the first pass over encoded rows finds
         self._expected: tuple[int, int] | None = None
 
     def run[V](
@@ -59,16 +63,16 @@ class TrainingData(Rows):
 
     def __init__(self, passes: Passes) -> None:
         self.passes, self.source = passes, passes.source
-        self.levels = LevelTally()
+        self.tally = FormulaTally()
         self._encoding: Encoding | None = None
         self._encoder: Encoder | None = None
         self._store: Store | None = None  # if it is not the fit's own
 
     @property
     def encoding(self) -> Encoding:
-        """It is whole after the first pass."""
-        self._encoding = self._encoding or self.source.fitted(self.passes.audit, self.levels)
-        return self._encoding
+        """It is whole after the first pass over encoded rows."""
+        self._encoding = self._encoding or self.source.fitted(self.passes.audit, self.tally)
+        return self.passes.cells.applied_to(self._encoding) if self.passes.cells else self._encoding
 
     @property
     def intercept(self) -> bool:
@@ -79,11 +83,14 @@ class TrainingData(Rows):
         assert self._encoder is not None
         return self._encoder
 
-    def find_levels(self) -> None:
-        """Sets `levels`, by a first pass that stores the rows."""
+    def learn(self) -> None:
+        """Sets `tally`, by a first pass that stores the rows."""
         self.keep()
-        of = functools.partial(LevelTally.of, layout=self.passes.store.layout)
-        self.levels = self.passes.run(of, LevelTally.merge)
+        layout = self.passes.store.layout
+        tally = self.passes.run(
+            functools.partial(FormulaTally.of, layout=layout), FormulaTally.merge
+        )
+        self.tally = tally.refined(layout, self.passes.run)
 
     def encode(self, encoding: Encoding) -> None:
         """From now on the rows have the columns of `encoding`."""
@@ -97,7 +104,7 @@ class TrainingData(Rows):
 
     def declared_by(self, source: Source) -> TrainingData:
         """The same rows for a source that differs from this one's in its contrasts alone."""
-        encoding = source.fitted(self.passes.audit, self.levels)
+        encoding = source.fitted(self.passes.audit, self.tally)
         check_width(encoding.width, self.passes.store.layout.limits)
         return self.encoded(encoding)
 
@@ -111,8 +118,17 @@ class TrainingData(Rows):
         self.passes.progress.report(objective)
 
     def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
-        encode = self._encoder
-        return self.passes.run((lambda raw: of(encode(raw))) if encode else of, merge, self._store)
+        if not (encode := self._encoder):
+            return self.passes.run(of, merge, self._store)
+        if self.passes.cells or not encode.crossings:
+            return self.passes.run(lambda raw: of(encode(raw)), merge, self._store)
+        value, positions = self.passes.run(
+            lambda raw: (of(encode(raw)), encode.cells(raw)),
+            lambda a, b: (merge_optional(merge, a[0], b[0]), union(a[1], b[1])),
+            self._store,
+        )
+        self.passes.cells = Cells.at(self.encoding, positions)
+        return value
 
     def sorted_by(self, keys: Sequence[str]) -> Rows:
         view, store = copy.copy(self), self.passes.store

@@ -15,8 +15,8 @@ from ...numerics.linalg.matrices import value_count
 from ...numerics.rows import DataError
 from ..read.audit import Audit
 from ..read.batches import partitions, read_blocks
+from ..read.blocks import RawBlock
 from ..read.layout import Layout
-from ..read.levels import RawBlock
 from . import pickles, stored, streams
 
 # A task returns its partitions' values apart while they fit in this. The driver then merges them

@@ -1,12 +1,14 @@
 """SQL for a model's values, on a frame whose columns have been given plain names."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from pyspark.sql import types as T
 
+from ...model.expressions import Expression, call, has_gap, ifelse
 from ...model.sql.spark import SPARK
 from ...model.sql.writer import Writer
-from ...model.variables import ARRAY, CHAR, FLAG, NUMBER, TEXT, Column, Variable
+from ...model.variables import ARRAY, CHAR, FLAG, MISSING, NUMBER, TEXT, Column, Variable
 from ..sql import Sql, is_finite, sql
 from .columns import Schema
 from .layout import DENSE
@@ -15,13 +17,28 @@ LARGEST_EXACT = 2**53  # whole number in a double
 
 
 class Aliases:
-    def __init__(self, schema: Schema, aliases: Mapping[str, Sql]) -> None:
-        """`aliases` are by the user's names for the columns."""
-        self.schema, self.aliases = schema, aliases
+    def __init__(
+        self, schema: Schema, aliases: Mapping[str, Sql], fitted: Mapping[str, Column]
+    ) -> None:
+        """`aliases` are by the user's names for the columns, and so is what the fit saw of them."""
+        self.schema, self.aliases, self.fitted = schema, aliases, fitted
         self.value = Writer(SPARK, self._column).value
 
     def level(self, variable: Variable) -> Sql:
-        """A category's level as text."""
+        """A category's level as text. It is null if the row is invalid."""
+        if not variable.is_filled:
+            return self._spelt(variable)
+        is_gap = self.value(has_gap(variable.expression))
+        return sql(t"coalesce({self._spelt(variable)}, if({is_gap} = 1, {MISSING}, NULL))")
+
+    def with_gaps(self, value: Expression) -> Sql:
+        """Null or NaN only where its columns have a gap. Any other bad value is infinite."""
+        if value.is_column or not value.columns:
+            return self.value(value)
+        bad = ifelse(has_gap(value), math.nan, math.inf)
+        return self.value(ifelse(call("is.na", value), bad, value))
+
+    def _spelt(self, variable: Variable) -> Sql:
         if variable.kind == TEXT:
             value, column = self._column(variable.expression.value)
             is_padded = variable.data_type and column.data_type == CHAR
@@ -31,6 +48,8 @@ class Aliases:
         value, kind = self.value(variable.expression), self.schema.type_of(variable)
         if variable.kind == FLAG:
             return sql(t"CASE {value} WHEN 1 THEN '1' WHEN 0 THEN '0' END")
+        if variable.is_binned:
+            return sql(t"string(int({value}))")
         if isinstance(kind, T.IntegralType):
             return sql(t"string({self.aliases[variable.expression.value]})")
         # 1998.0 is the level "1998", so that it is the same in a column of any numeric type.
@@ -50,7 +69,13 @@ class Aliases:
             return sql(t"array({[sql(t'double({value})') for value in (*leading, *rest)]})")
 
         if not part or part[0].kind == NUMBER:
-            return start(DENSE, *(self.value(variable.expression) for variable in part))
+            return start(
+                DENSE,
+                *(
+                    (self.with_gaps if v.is_filled and not v.curve else self.value)(v.expression)
+                    for v in part
+                ),
+            )
         name = self.aliases[part[0].name]
         size, values = sql(t"{name}.size"), sql(t"{name}.values")
         indices = sql(t"CAST({name}.indices AS array<double>)")
@@ -63,4 +88,7 @@ class Aliases:
         return sql(t"CASE WHEN {name} IS NULL THEN {start(Sql('NULL'))} {present} END")
 
     def _column(self, name: str) -> tuple[Sql, Column]:
-        return self.aliases[name], self.schema.described(name)
+        column = self.schema.described(name)
+        return self.aliases[name], column._replace(
+            zone=self.fitted.get(name, column).zone or column.zone
+        )

@@ -20,8 +20,8 @@ from ...numerics.linalg.matrices import (
 from ...numerics.rows import FOLD, DataError
 from . import audit as faults
 from .audit import Audit
+from .blocks import Coded, RawBlock
 from .layout import LABEL, OFFSET, WEIGHT, Layout, Limits, Lists
-from .levels import Coded, RawBlock
 
 MAX_BLOCK_BYTES = 2**25
 
@@ -99,12 +99,13 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
     rows = len(parts[0].lengths)
     _checked_width(parts, layout)
     audit.rows += rows
-    invalid, is_idle = np.zeros((2, rows), bool)
+    invalid, is_idle, lacks_a_role = np.zeros((3, rows), bool)
+    imputes, skips = layout.invalid == "impute", layout.invalid in ("skip", "keep")
 
     def missing(fault: tuple[Any, ...], where: Array) -> None:
         invalid[where] = ~is_idle[where]
-        if not layout.skip:
-            count(fault, invalid[where])
+        if not skips:
+            count(fault, invalid[where] & ~lacks_a_role[where])
 
     def count(fault: tuple[Any, ...], where: Array) -> None:
         if where.any():
@@ -118,11 +119,17 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
         roles[WEIGHT] = np.where(is_idle, 0.0, roles.get(WEIGHT, 1.0))
     if {LABEL, WEIGHT} <= roles.keys():  # nor does a rate of 0 / 0 count, at a weight of zero
         roles[LABEL] = np.where(roles[WEIGHT] == 0, 0.0, roles[LABEL])
+    texts = layout.categories(columns)
+    if imputes:  # which skips these rows. A value that is bad, and no gap, has come as infinity.
+        nulls = [
+            *(columns[name] for name in layout.keys),
+            *([] if LABEL in roles else [texts[layout.response]]),
+        ]
+        lacks_a_role = np.any([*map(np.isnan, roles.values()), *map(_nulls, nulls)], axis=0)
     for role, values in roles.items():
         missing((faults.MISSING, role), ~np.isfinite(values))
     for name in layout.keys:
         missing((faults.MISSING, name), _nulls(columns[name]))
-    texts = layout.categories(columns)
     for at, levels in enumerate(texts):
         missing((faults.MISSING_LEVEL, at), _nulls(levels))
 
@@ -138,7 +145,8 @@ def _to_block(columns: dict[str, Any], layout: Layout, audit: Audit) -> RawBlock
         audit.widths.update({(part, int(width)): int(n) for width, n in seen.items() if width >= 0})
         if len(seen.keys() - {-1}) == 1:
             matrices.append(lists.matrix(int(widths.max())))
-            for position, where in _non_finite(matrices[-1]):
+            filled = layout.curve_inputs if imputes and part == len(parts) - 1 else 0
+            for position, where in _non_finite(matrices[-1], filled):
                 missing((faults.MISSING_FEATURE, part, position), where)
 
     y, w, valid = roles.get(LABEL, np.zeros(rows)), roles.get(WEIGHT, np.ones(rows)), ~invalid
@@ -165,9 +173,12 @@ def _nulls(column: pa.Array) -> Array:
     return np.asarray(column.is_null().to_numpy(zero_copy_only=False))
 
 
-def _non_finite(x: Matrix) -> Iterator[tuple[int, Array]]:
-    """Each column that has a null, NaN or infinity, with the rows where."""
+def _non_finite(x: Matrix, filled: int) -> Iterator[tuple[int, Array]]:
+    """Each column that has a null, NaN or infinity, with the rows where. The last so many are
+    `filled`, and may have gaps."""
     finite = np.isfinite(stored_values(x))
+    if filled:
+        finite[:, -filled:] = ~np.isinf(x[:, -filled:])
     if finite.all():
         return
     bad = sparse.csc_array(with_values(x, ~finite))

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from ...model import expressions, variables
-from ...model.expressions import Expression
+from ...model.expressions import DATE_PARTS, Expression
 from ...model.formula.parser import Factor
 from ...model.labels import Label
 from ...model.listing import listed
@@ -103,7 +103,7 @@ class Schema:
         if factor.curve or not factor.expression.is_column:
             self.check(factor.expression, param)
             kind = NUMBERED if factor.is_category else NUMBER
-            is_flag = factor.expression.is_condition
+            is_flag = factor.expression.is_condition and not factor.curve
             return Variable(factor.name, factor.expression, FLAG if is_flag else kind)
         field = self.field(factor.expression.value, param)
         if isinstance(field.dataType, T.BooleanType):
@@ -124,6 +124,9 @@ class Schema:
                 raise ValueError(f"The formula's text {leaf} can only be compared with a column.")
             if leaf.is_column:
                 self.number(leaf.value, param)
+        for node in expression.nodes():
+            if node.kind in DATE_PARTS:
+                _check_dates(self.field(node.arguments[0].value), node.kind)
 
     def check_as_fitted(self, variable: Variable, param: str) -> None:
         """Refuses a column whose type is not of the kind that the model was fitted on."""
@@ -229,10 +232,18 @@ def _spells_alike(variable: Variable, field: T.StructField) -> bool:
     return is_text and (len(types) == 1 or types <= SPELT_ALIKE)
 
 
+def _check_dates(field: T.StructField, function: str) -> None:
+    if not isinstance(field.dataType, T.DateType | T.TimestampType | T.TimestampNTZType):
+        raise TypeError(
+            f"{function}() takes dates or timestamps, but column {field.name!r} is "
+            f"{_type_name(field)}. Convert it with F.to_date or F.to_timestamp."
+        )
+
+
 def _check_text_levels(variable: Variable, field: T.StructField) -> None:
     if not _spells_alike(variable, field):
         was = variable.data_type if variable.data_type not in ("", CHAR) else "string"
-        levels = f", with the levels {listed(variable.levels, 3)}" if variable.levels else ""
+        levels = f", with the levels {listed(variable.level_names, 3)}" if variable.levels else ""
         raise TypeError(
             f"Column {field.name!r} is {_type_name(field)}, but was "
             f"{'text' if was == 'string' else was} in the fit{levels}. Cast it to {was}."
@@ -243,7 +254,8 @@ def _check_numbered_levels(variable: Variable, kind: T.DataType | None) -> None:
     """Refuses floats that lack the digits to hold a level, or whose own digits the fit took."""
     if kind is None or variable.data_type == kind.typeName():
         return
-    are_whole = bool(variable.levels) and not any("." in level for level in variable.levels)
+    levels = {code: variable.levels[code] for code in variable.value_codes}
+    are_whole = bool(levels) and not any("." in level for level in levels.values())
     # A grouped model has no levels of its own to try.
     is_unknown = variable.data_type and not variable.levels and isinstance(kind, T.FloatType)
     had_floats_digits = variable.data_type == "float" and not are_whole
@@ -255,7 +267,7 @@ def _check_numbered_levels(variable: Variable, kind: T.DataType | None) -> None:
     if not isinstance(kind, T.FloatType | T.DoubleType):
         return
     rounded = np.float32 if isinstance(kind, T.FloatType) else float
-    for code, level in enumerate(variable.levels):
+    for code, level in levels.items():
         is_huge_id = level.lstrip("-").isdigit() and abs(int(level)) >= 2**53
         if is_huge_id or variable.code(rounded(level)) != code:
             raise TypeError(

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from ...model.curves import Curve
 from ...model.encoding import Encoding
 from ...model.formula.parser import Factor, parse
+from ...model.gaps import imputing
 from ...model.listing import listed
 from ...model.roles import Roles
 from ...model.terms import Product
@@ -12,20 +14,23 @@ from .columns import Schema
 
 
 def declared_encoding(schema: Schema, roles: Roles) -> Encoding:
-    encoding = (
-        _of_formula(schema, roles, roles.formula) if roles.formula else _of_columns(schema, roles)
+    encoding, curves = (
+        _of_formula(schema, roles, roles.formula)
+        if roles.formula
+        else (_of_columns(schema, roles), {})
     )
     if roles.absorbed and encoding.absorbed:
         raise ValueError("Both absorbCol and the formula name a factor to absorb. Set only one.")
     if roles.absorbed:
         factor = Factor.of_column(schema.field(roles.absorbed, "absorbCol").name)
         encoding = replace(encoding, absorbed=_category(schema, factor, "absorbCol"))
+    encoding = imputing(encoding, curves) if roles.imputes else encoding.with_curves(curves)
     categories = [v.name for v in (*encoding.variables, encoding.response) if v.is_category]
     for name in roles.references:
         if not any(schema.is_same(name, category) for category in categories):
             known = f"The categories are {listed(categories)}." if categories else "Leave it out."
             raise ValueError(f"referenceLevels names {name!r}, which is no category here. {known}")
-    read = [v.expression for v in (*encoding.variables, encoding.absorbed) if v]
+    read = [v.expression for v in (*encoding.variables, encoding.response, encoding.absorbed) if v]
     names = [*(*e.columns for e in (*read, *encoding.offsets)), *roles.others]
     columns = {name: schema.described(name) for name in names}
     intercept = encoding.intercept and not encoding.absorbed
@@ -40,7 +45,8 @@ def _of_columns(schema: Schema, roles: Roles) -> Encoding:
     )
 
 
-def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
+def _of_formula(schema: Schema, roles: Roles, text: str) -> tuple[Encoding, dict[int, Curve]]:
+    """The curves are by the variable that stands for each."""
     names = [field.name for field in schema.fields]
     others = [name for name in names if not any(schema.is_same(name, r) for r in roles.reserved)]
     parsed = parse(text, lambda name: schema.field(name, "formula").name, others)
@@ -67,7 +73,7 @@ def _of_formula(schema: Schema, roles: Roles, text: str) -> Encoding:
         _category(schema, parsed.absorbed, "formula") if parsed.absorbed else None,
         is_formula=True,
         trials=parsed.trials,
-    ).with_curves({at: f.curve for at, f in enumerate(parsed.factors) if f.curve})
+    ), {at: f.curve for at, f in enumerate(parsed.factors) if f.curve}
 
 
 def _response(schema: Schema, roles: Roles, factor: Factor, param: str) -> Variable:

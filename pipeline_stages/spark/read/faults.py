@@ -5,17 +5,20 @@ from typing import Any
 
 from pyspark.sql import functions as F
 
-from ...model.encoding import Encoding
+from ...model.encoding import RESPONSE, Encoding
 from ...model.listing import listed
-from ...model.variables import is_like_an_id
+from ...model.variables import UNFILLED, is_like_an_id
 from ...numerics.rows import FOLD, DataError, FeatureError, LabelError
 from . import audit as kinds
 from .audit import Audit
 from .layout import LABEL, OFFSET, WEIGHT, Layout
-from .levels import TOO_MANY_LEVELS
 from .source import Source
+from .tally import TOO_MANY_LEVELS
 
 SKIP = 'Fill them, or set handleInvalid="skip".'
+IMPUTE = 'Fill them, or set handleInvalid="skip". To fill nulls and NaN, set it to "impute".'
+NO_GAP = "Only a column's null or NaN is a gap. Make such values null, or filter them out."
+POOL = "To keep its commonest levels and pool the others, set maxLevels or minLevelCount."
 MOST_SHOWN = 3
 
 
@@ -42,10 +45,11 @@ def refusal(message: str, source: Source, layout: Layout) -> ValueError:
     use, variable = list(source.categories.items())[position]
     estimate = F.approx_count_distinct(F.expr(source.names.level(variable)), 0.01)
     count = float(f"{source.selected.select(estimate).collect()[0][0]:.2g}")
+    is_poolable = isinstance(use, int) and not source.roles.pools
     return ValueError(
         f"{variable.subject} has about {count:,.0f} levels, and this fit takes "
         f"{layout.most_levels[position]:,}. If it is an id, leave it out. "
-        + (layout.limits.too_wide if isinstance(use, int) else "")
+        + (f"{POOL} {layout.limits.too_wide}" if is_poolable else "")
     )
 
 
@@ -55,7 +59,7 @@ def check_ids(encoding: Encoding, rows: int, source: Source) -> None:
         if is_like_an_id(len(variable.levels), rows):
             raise ValueError(
                 f"{variable.subject} has {len(variable.levels):,} levels in {rows:,} rows, "
-                "like an id. Leave it out or, if it holds numbers, cast it to double."
+                f"like an id. Leave it out or, if it holds numbers, cast it to double. {POOL}"
             )
 
 
@@ -81,21 +85,29 @@ def _problems(audit: Audit, source: Source, layout: Layout) -> Iterator[str]:
 
 
 def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout) -> str:
+    imputes = source.roles.imputes
+    bad, remedy = (UNFILLED, NO_GAP) if imputes else ("is null, NaN or infinite", SKIP)
+    of_a_vector = "Vectors are not filled: name their columns in featuresCols." if imputes else SKIP
     match fault:
         case kinds.MISSING, role if role == OFFSET and layout.has_exposures:
             rule = (
                 "Only a row whose label is zero may have no exposure, and Spark's log(0) is null: "
                 "write offset(log(exposure)) in a formula."
             )
-            return f"{_role(source, role)} is null, NaN or infinite {rows}. {rule} {SKIP}"
+            return f"{_role(source, role)} {bad} {rows}. {rule} {remedy}"
         case kinds.MISSING, role:
-            return f"{_role(source, role)} is null, NaN or infinite {rows}. {SKIP}"
+            return f"{_role(source, role)} {bad} {rows}. {remedy}"
         case kinds.MISSING_PART, part:
-            return f"{source.parts[part][0].subject} is null {rows}. {SKIP}"
+            return f"{source.parts[part][0].subject} is null {rows}. {of_a_vector}"
         case kinds.MISSING_LEVEL, position:
-            return f"{[*source.categories.values()][position].subject} is null {rows}. {SKIP}"
+            use, variable = [*source.categories.items()][position]
+            remedy = SKIP if use == RESPONSE else NO_GAP if imputes else IMPUTE
+            return f"{variable.subject} {variable.fault} {rows}. {remedy}"
+        case kinds.MISSING_FEATURE, part, position if source.parts[part][0].is_list:
+            return f"{_slot(source, part, position)} is null, NaN or infinite {rows}. {of_a_vector}"
         case kinds.MISSING_FEATURE, part, position:
-            return f"{_feature(source, part, position)} is null, NaN or infinite {rows}. {SKIP}"
+            variable = source.parts[part][position]
+            return f"{variable.subject} {variable.fault} {rows}. {NO_GAP if imputes else IMPUTE}"
         case (kinds.NEGATIVE_WEIGHT,):
             return f"{_role(source, WEIGHT)} is negative {rows}. Weights must be zero or more."
         case kinds.BAD_LABEL, position:
@@ -116,10 +128,8 @@ def _role(source: Source, role: str) -> str:
     )
 
 
-def _feature(source: Source, part: int, position: int) -> str:
+def _slot(source: Source, part: int, position: int) -> str:
     variables = source.parts[part]
-    if not variables[0].is_list:
-        return variables[position].subject
     label = source.schema.labels(variables[0], alone=True).get(position)
     name = position if label is None else repr(label.text)
     return f"Feature {name} of column {variables[0].name!r}"

@@ -103,13 +103,14 @@ class Layout:
     roles: tuple[str, ...] = (LABEL,)  # of the leading numbers. A fold is one of them.
     keys: tuple[str, ...] = ()  # columns of hashes
     most_levels: tuple[int, ...] = ()  # of each category
-    skip: bool = False
+    invalid: str = "error"  # handleInvalid
+    response: int = 0  # its place among the categories, if it is one
     label_rules: tuple[LabelRule, ...] = ()
     folds: int = 0
     limits: Limits = Limits()
-    crossings: tuple[tuple[int, ...], ...] = ()  # the categories that meet in a term
     has_exposures: bool = False  # whether an offset of minus infinity gives a mean of zero
-    curves: tuple[Curve, ...] = ()  # whose inputs are a row's last numbers
+    curves: tuple[Curve, ...] = ()  # in terms of their inputs, which are a row's last numbers
+    curve_inputs: int = 0
     frequencies: bool = False
 
     @property

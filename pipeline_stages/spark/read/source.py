@@ -24,7 +24,7 @@ from .audit import Audit, with_widths
 from .columns import Schema, check_frame
 from .declaration import declared_encoding
 from .layout import LABEL, MAX_LEVELS, OFFSET, WEIGHT, Layout, Limits
-from .levels import LevelTally
+from .tally import FormulaTally
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,14 @@ class Source:
 
     @cached_property
     def categories(self) -> dict[int | str, Variable]:
-        return self.encoding.categories()
+        return self.encoding.read_categories()
 
     @property
     def references(self) -> dict[str, Any]:
         """The roles' reference levels, by the categories' own names."""
-        pairs = itertools.product(self.categories.values(), self.roles.references.items())
+        pairs = itertools.product(
+            self.encoding.categories().values(), self.roles.references.items()
+        )
         return {v.name: level for v, (name, level) in pairs if self.schema.is_same(name, v.name)}
 
     @cached_property
@@ -83,7 +85,8 @@ class Source:
     @property
     def needs_a_first_pass(self) -> bool:
         """Whether the model's columns are known only after one."""
-        return bool(self.categories) or any(v.is_list or v.curve for v in self.encoding.variables)
+        has_vectors = any(variable.is_list for variable in self.encoding.variables)
+        return bool(self.categories or self.encoding.curves or has_vectors)
 
     @property
     def keys(self) -> dict[str, str]:
@@ -92,26 +95,35 @@ class Source:
 
     def layout(self, limits: Limits, family: Family | None = None, folds: int = 0) -> Layout:
         """The `family` says which labels are refused."""
-        most = {RESPONSE: MAX_CLASSES, LEVEL: MAX_LEVELS}
-        levels = tuple(most.get(str(use), limits.levels) for use in self.categories)
-        places = {use: place for place, use in enumerate(self.categories)}
+        roles, encoding, most = (
+            self.roles,
+            self.encoding,
+            {RESPONSE: MAX_CLASSES, LEVEL: MAX_LEVELS},
+        )
+        levels = tuple(
+            most.get(str(use), MAX_LEVELS if roles.pools and v.may_be_pooled else limits.levels)
+            for use, v in self.categories.items()
+        )
         return Layout(
-            *(len(self.parts), tuple(self.numbers), tuple(self.keys), levels, self.roles.skip),
+            *(len(self.parts), tuple(self.numbers), tuple(self.keys), levels, roles.invalid),
+            response=sum(isinstance(use, int) for use in self.categories),
             label_rules=family.label_rules if family else (),
             folds=folds,
             limits=limits,
-            crossings=tuple(tuple(map(places.__getitem__, c)) for c in self.encoding.crossings()),
             has_exposures=family is not None and family.link.takes_exposures,
-            curves=self.encoding.curves,
-            frequencies=self.roles.frequencies,
+            curves=tuple(replace(c, x=encoding.of_curve_inputs(c.x)) for c in encoding.curves),
+            curve_inputs=len(encoding.curve_inputs),
+            frequencies=roles.frequencies,
         )
 
-    def fitted(self, audit: Audit, levels: LevelTally) -> Encoding:
-        """The encoding, with the widths of a pass's audit and the levels that it has found."""
-        return with_widths(self.labelled(self.with_levels(levels)), audit)
+    def fitted(self, audit: Audit, tally: FormulaTally) -> Encoding:
+        """The encoding, with the widths of a pass's audit and all that it has tallied."""
+        return with_widths(self.labelled(self.learnt(tally)), audit)
 
-    def with_levels(self, levels: LevelTally) -> Encoding:
-        return levels.applied_to(self.encoding, self.references, self.roles.keeps_every_level)
+    def learnt(self, tally: FormulaTally, earlier_weight: float = 0.0) -> Encoding:
+        roles = replace(self.roles, references=self.references)
+        encoding = tally.applied_to(self.encoding, roles, earlier_weight)
+        return encoding.without(encoding.unused)
 
     def labelled(self, encoding: Encoding) -> Encoding:
         """With the names that the frame's metadata give to the slots of its vectors."""
@@ -146,7 +158,8 @@ class Source:
         self, rows: DataFrame, partition: str = "spark_partition_id()", others: Sequence[str] = ()
     ) -> DataFrame:
         """The frame of a `Layout`, from the `selected` rows or a rearrangement of them."""
-        leading = [Sql(partition), *map(self.names.value, self.numbers.values())]
+        value = self.names.with_gaps if self.roles.imputes else self.names.value
+        leading = [Sql(partition), *map(value, self.numbers.values())]
         lists = [
             sql(t"{self.names.packed(part, [] if at else leading)} AS part{at}")
             for at, part in enumerate(self.parts)
@@ -163,7 +176,8 @@ class Source:
         names = dict.fromkeys(
             [*(*e.columns for e in read), *self.keys.values(), *self.roles.others]
         )
-        return Aliases(self.schema, {name: Sql(f"c{at}") for at, name in enumerate(names)})
+        aliases = {name: Sql(f"c{at}") for at, name in enumerate(names)}
+        return Aliases(self.schema, aliases, self.encoding.columns)
 
 
 def check_batch(df: DataFrame) -> None:

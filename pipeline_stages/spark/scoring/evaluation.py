@@ -71,8 +71,9 @@ class Scored:
         schema.check_as_fitted(self.response, "labelCol")
         if self.weight:
             schema.number(self.weight, "weightCol")
-        weight = self.predictor_for(None).encoding.weight(self.weight) or ONE
-        layers = Layers(self.rows, schema, [self.response.expression, weight])
+        encoding = self.predictor_for(None).encoding
+        weight = encoding.weight(self.weight) or ONE
+        layers = Layers(self.rows, schema, [self.response.expression, weight], encoding.columns)
         y = layers.response(self.response, "null" if self.skip else "error")
         rows = layers.finish([F.expr(y).alias(Y), F.expr(layers.value(weight)).alias(W)])
         return rows.where(is_finite(column(Y)) & is_finite(column(W))) if self.skip else rows

@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from ...model.expressions import Expression
 from ...model.sql.spark import Buckets
+from ...model.variables import Column as FittedColumn
 from ...model.variables import Variable
 from ...numerics.linalg.matrices import Array
 from ..passes.shipping import shipped
@@ -28,14 +29,19 @@ def is_large(items: int) -> bool:
 
 
 class Layers(Aliases):
-    def __init__(self, df: DataFrame, schema: Schema, read: Iterable[Expression]) -> None:
+    def __init__(
+        self,
+        df: DataFrame,
+        schema: Schema,
+        read: Iterable[Expression],
+        fitted: Mapping[str, FittedColumn],
+    ) -> None:
         """The columns that are `read` get plain names, which SQL text can hold."""
         self.df, self._temporary = df, list[Sql]()
         self._names = (Sql(f"t{uuid.uuid4().hex[:8]}_{at}") for at in itertools.count())
         names = [*dict.fromkeys(*expression.columns for expression in read)]
-        super().__init__(
-            schema, dict(zip(names, self.add_columns(schema.values(df, names)), strict=True))
-        )
+        aliases = self.add_columns(schema.values(df, names))
+        super().__init__(schema, dict(zip(names, aliases, strict=True)), fitted)
 
     def fresh(self, count: int) -> list[Sql]:
         names = list(itertools.islice(self._names, count))

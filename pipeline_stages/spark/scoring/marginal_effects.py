@@ -20,9 +20,10 @@ from ...numerics.rows import add
 from ...report.advice import covariance_of
 from ...report.hypotheses import inestimable, table_of
 from ..passes.training_data import opened
+from ..read.blocks import RawBlock
 from ..read.columns import Schema
+from ..read.encoder import Encoder
 from ..read.layout import Limits
-from ..read.levels import Encoder, RawBlock
 from ..read.source import Source
 
 NO_LABEL = Variable("", ZERO, NUMBER)
@@ -33,7 +34,7 @@ def marginal_effects(
     df: DataFrame, fitted: FittedModel, predictor: Predictor, weight: str | None, storage: str
 ) -> pd.DataFrame:
     """An effect that a dropped or a separated term leaves undetermined has no standard error."""
-    fit, covariance, averages = fitted.fit, covariance_of(fitted.fit), predictor.unseen == "average"
+    fit, covariance, averages = fitted.fit, covariance_of(fitted.fit), predictor.takes_averages
     encoding = predictor.encoding
     coefficients = fit.estimates.reshape(-1, fit.coefficients.shape[1])
     from_estimates = sparse.eye_array(coefficients.shape[1])
@@ -44,12 +45,12 @@ def marginal_effects(
         raise ValueError("The model has no variable whose effect could be averaged.")
 
     encoding = replace(encoding, response=NO_LABEL, offsets=predictor.offsets, absorbed=None)
-    roles = Roles(weight=weight, skip=predictor.invalid != "error")
+    roles = Roles(weight=weight, invalid="impute" if predictor.skips_gaps else predictor.invalid)
     source = Source(df, Schema(df), roles, encoding).checked()
-    encoder = Encoder.of(encoding, averages)
+    encoder = Encoder.of(encoding, predictor.unseen == "average")
     layout = replace(source.layout(Limits()), has_exposures=predictor.has_exposures)
 
-    def of(block: RawBlock) -> tuple[float, Array, Array]:
+    def of(block: RawBlock) -> tuple[Array, Array, Array]:
         chunks = block.chunks(extra=len(coefficients) ** 3)
         return functools.reduce(
             add, (effects.sums(chunk, encoder.codes(chunk)) for chunk in chunks)
@@ -58,9 +59,10 @@ def marginal_effects(
     with opened("marginalEffects", source, layout, storage) as data:
         weights, sums, gradients = data.passes.run(of, add)
 
+    weights = np.tile(np.where(weights > 0, weights, np.nan), sums.shape[1])
     estimates = sums.T.ravel() / weights
     gradients = gradients.swapaxes(0, 1).reshape(-1, coefficients.shape[1]) @ from_estimates
-    combinations = gradients.reshape(len(estimates), -1) / weights
+    combinations = gradients.reshape(len(estimates), -1) / weights[:, None]
     errors = np.linalg.norm(covariance.root_of(combinations), axis=1)
     # A separated or withheld coefficient spoils the effects of its own term.
     unknown = {fitted.encoding.names()[at] for at in fit.positions[[*fit.separated, *fit.withheld]]}

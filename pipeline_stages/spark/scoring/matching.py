@@ -11,7 +11,7 @@ from ..read.columns import Schema
 
 def matched(encoding: Encoding, schema: Schema, names: Sequence[str], param: str) -> Encoding:
     """Refuses columns that are not of the fit's kind. `names` are the feature columns."""
-    if not (encoding.is_formula or encoding.has_categories):
+    if not (encoding.is_formula or encoding.has_categories or encoding.imputes):
         encoding = _regrouped(encoding, schema, names, param)
     variables, alone = list(encoding.variables), len(encoding.variables) == 1
     for at, variable in enumerate(variables):

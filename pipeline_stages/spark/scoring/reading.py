@@ -11,15 +11,15 @@ from pyspark.sql import functions as F
 
 from ...model import offsets
 from ...model.columns import ColumnMaker
-from ...model.expressions import Expression
+from ...model.expressions import ZERO, Expression
 from ...model.predictor import Predictor
 from ...model.sql.writer import written
-from ...model.variables import Variable, parts_of
+from ...model.variables import MISSING, NUMBER, OURS, Variable, parts_of
 from ...numerics.inference.significance import critical_value
 from ...numerics.linalg.matrices import Array
 from ...report.advice import covariance_for_rows
 from ..read.columns import Schema
-from ..sql import Sql, any_of, cases, error, is_finite, literal, sql, total
+from ..sql import Sql, any_of, cases, error, in_own_method, is_finite, literal, sql, total
 from . import kernels
 from .layers import Layers
 from .pieces import Summand, flat_index, scalar_sum
@@ -27,6 +27,7 @@ from .vectors import add_products
 
 MAX_FUSED_TERMS = 64  # and as many columns, which add to the same method
 TERMS_PER_LOOKUP = 5  # finding a level's code adds as much to that method as so many terms
+LONG_SQL = 120  # characters
 NULL = Sql("NULL")
 
 
@@ -42,7 +43,12 @@ class Reading:
         """`others` are further expressions that `layers` will be asked for."""
         self.predictor, self.variables = predictor, predictor.variables
         read = [*(variable.expression for variable in self.variables), *predictor.offsets, *others]
-        self.layers = Layers(df, schema, read)
+        self.layers = Layers(df, schema, read, predictor.encoding.columns)
+        if predictor.is_skipped != ZERO:
+            self.layers.df = self.layers.df.where(
+                sql(t"{self.layers.value(predictor.is_skipped)} = 0")
+            )
+        self._join()
         categories = {at: v for at, v in enumerate(self.variables) if v.is_category}
         found = self._add_codes(categories)
         self.levels, self.codes = (dict(zip(categories, some, strict=True)) for some in found)
@@ -128,11 +134,34 @@ class Reading:
         variance = self.add_variance(covariance.origin, covariance.shifted_root)
         return variance, critical_value(fit.test_df, level), fit.dispersion
 
+    def _join(self) -> None:
+        """Adds whatever else a row's predictors depend on."""
+
     def _add_codes(self, categories: dict[int, Variable]) -> tuple[list[Sql], list[Sql]]:
-        return self.layers.add_codes([*categories.values()])
+        """As `Layers.add_codes`, but a level that the fit did not see joins any (other)."""
+        levels, codes = self.layers.add_codes([*categories.values()])
+        for k, (variable, level, code) in enumerate(
+            zip(categories.values(), levels, codes, strict=True)
+        ):
+            if variable.other_code is not None:
+                instead = sql(
+                    t"if({level} = {MISSING}, {variable.gap_code}, {variable.other_code})"
+                )
+                (codes[k],) = self.layers.add(
+                    [sql(t"if({code} = {len(variable.levels)}, {instead}, {code})")]
+                )
+        return levels, codes
 
     def _value(self, at: int) -> Sql:
-        return self.layers.value(self.variables[at].expression)
+        return self._values[at]
+
+    @cached_property
+    def _values(self) -> dict[int, Sql]:
+        """The numbers. A long expression is a column with a method of its own."""
+        numbers = {at: v.expression for at, v in enumerate(self.variables) if v.kind == NUMBER}
+        values = {at: self.layers.value(expression) for at, expression in numbers.items()}
+        long = {at: in_own_method(value) for at, value in values.items() if len(value) > LONG_SQL}
+        return values | dict(zip(long, self.layers.add([*long.values()]), strict=True))
 
     def _checks(self, variables: Iterable[int]) -> dict[Sql, str]:
         """The message for each value that must be finite."""
@@ -163,7 +192,9 @@ class Reading:
             self._unseen.items() if self.predictor.unseen == "error" else ()
         ):
             start, end = self.predictor.not_seen(categories, self.where)
-            levels = [sql(t"left({self.levels[at]}, 60)") for at in categories]
+            levels = [sql(t"left(replace({self.levels[at]}, {OURS}), 60)") for at in categories]
+            if len(categories) == 1 and self.variables[categories[0]].is_filled:
+                is_unseen = sql(t"{is_unseen} AND {self.levels[categories[0]]} != {MISSING}")
             messages[is_unseen] = sql(t"concat({start}, concat_ws({"' and '"}, {levels}), {end})")
         names = self.layers.add([cases(messages, NULL)] if messages else [])
         return {sql(t"{name} IS NOT NULL"): error(name) for name in names}
