@@ -239,6 +239,7 @@ ON_EXECUTORS = [
     "Raw table, 2M rows, 300 levels: fit",
     "Raw table: Poisson fit",
     "Raw table: whole job",
+    "Dirty table, 2M rows: whole job",
     "Normal equations, 2M x 5 numbers and 7 factors",
     "Binomial, 2M x 5 numbers and 7 factors",
     "Normal equations, Parquet and featuresCols, 1M x 50",

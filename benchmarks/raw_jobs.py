@@ -11,7 +11,14 @@ import pandas as pd
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.evaluation import RegressionEvaluator
-from pyspark.ml.feature import OneHotEncoder, RFormula, StringIndexer, VectorAssembler
+from pyspark.ml.feature import (
+    Imputer,
+    OneHotEncoder,
+    QuantileDiscretizer,
+    RFormula,
+    StringIndexer,
+    VectorAssembler,
+)
 from pyspark.ml.regression import GeneralizedLinearRegression, LinearRegression
 from pyspark.sql import functions as F
 from race import K, M, Race
@@ -51,6 +58,56 @@ class Raw:
 
     def rmse(self, model, rows):
         return RegressionEvaluator(labelCol=self.label).evaluate(model.transform(rows))
+
+
+@dataclass
+class Dirty(Raw):
+    """Its numbers have gaps, and the first two are binned. Its text has gaps and rare levels."""
+
+    @property
+    def formula(self):
+        terms = [*(f"qcut({name}, 10)" for name in self.numbers[:2]), *self.numbers[2:]]
+        return f"{self.label} ~ {' + '.join(terms + self.texts)}"
+
+    def encoded(self, stage):
+        """MLlib cannot pool by a count, so each rare level stays. Nor does it get indicators."""
+        binned, plain = self.numbers[:2], self.numbers[2:]
+        filled, bins, indexes, factors = (
+            [f"{name} {step}" for name in names]
+            for names, step in [
+                (plain, "filled"),
+                (binned, "bin"),
+                (self.texts, "index"),
+                (binned + self.texts, "hot"),
+            ]
+        )
+        encoders = [
+            Imputer(inputCols=plain, outputCols=filled),
+            QuantileDiscretizer(
+                inputCols=binned, outputCols=bins, numBuckets=10, handleInvalid="keep"
+            ),
+            StringIndexer(inputCols=self.texts, outputCols=indexes, handleInvalid="keep"),
+            OneHotEncoder(inputCols=bins + indexes, outputCols=factors, handleInvalid="keep"),
+            VectorAssembler(inputCols=filled + factors, outputCol="features"),
+        ]
+        return Pipeline(stages=[*encoders, stage(labelCol=self.label, regParam=1e-9)])
+
+
+def dirty(frames, rows=2 * M):
+    clean = table(frames, rows=rows)
+    is_gap = "pmod(xxhash64(id, '{0}'), 20) = 0"
+    # QuantileDiscretizer gives a bin to NaN, but not to a null.
+    gaps = dict.fromkeys(clean.numbers[:2], "double('nan')") | dict.fromkeys(
+        clean.numbers[2:4] + clean.texts[::2], "NULL"
+    )
+    columns = {
+        name: F.expr(f"if({is_gap.format(name)}, {gap}, {name})") for name, gap in gaps.items()
+    }
+    columns["t5"] = F.expr("if(id % 100 = 0, concat('rare ', id % 299), t5)")
+    clean.rows.withColumns(columns).write.parquet(path := str(frames.folder / "dirty"))
+    return Dirty(
+        frames.spark.read.parquet(path), clean.label, clean.numbers, clean.texts, clean.key
+    )
 
 
 def table(frames, label="gaussian", rows=2 * M, numbers=6, levels=(3, 7, 12, 28, 50, 200)):
@@ -122,7 +179,7 @@ def scoring(make, frames):
     return Race(ours, [theirs], float)
 
 
-def whole_job(make, frames, by_key=False, formula=True):
+def whole_job(make, frames, by_key=False, formula=True, **params):
     """Split, fit, predict and RMSE.
 
     The two splits hold different rows, so their errors do not compare.
@@ -134,7 +191,7 @@ def whole_job(make, frames, by_key=False, formula=True):
         return raw.rmse(stage.fit(train), validation)
 
     own = (
-        ps.NormalEquationRegression(formula=raw.formula)
+        ps.NormalEquationRegression(formula=raw.formula, **params)
         if formula
         else raw.encoded(ps.NormalEquationRegression)
     )
@@ -212,6 +269,7 @@ def absorbed(frames):
     return Race(lambda: stage.fit(rows).summary.coefficientStandardErrors[0], [theirs], float)
 
 
+MENDING = {"handleInvalid": "impute", "maxLevels": 200}
 SMALL = partial(table, rows=2 * K, levels=(3, 7, 12))
 OTHER = partial(table, rows=500 * K, numbers=15, levels=(2, 40, 900))
 MANY = partial(table, rows=300 * K, numbers=2, levels=(40,) * 30)
@@ -229,6 +287,10 @@ JOBS = {
     "Raw table: whole job": partial(whole_job, table),
     "Raw table: whole job, split by key": partial(whole_job, table, by_key=True),
     "Raw table: whole job behind MLlib's encoders": partial(whole_job, table, formula=False),
+    "Dirty table, 2M rows: whole job": partial(whole_job, dirty, **MENDING),
+    "Dirty table of 2,000 rows: whole job": partial(
+        whole_job, partial(dirty, rows=2 * K), **MENDING
+    ),
     "Raw table of 500k rows, 942 levels: fit": partial(fit, OTHER),
     "Raw table of 500k rows, 942 levels: fit by featuresCols": partial(
         fit, OTHER, by_formula=False

@@ -15,6 +15,8 @@ from ..model.sql.spark import SPARK
 from ..model.sql.writer import total as total
 from ..numerics.linalg.matrices import Array
 
+LONG_SQL = 120  # characters
+
 sql, literal = SPARK.sql, SPARK.array
 
 
@@ -52,3 +54,7 @@ def subquery(spark: SparkSession, items: Array | Sequence[str]) -> Column:
 def in_own_method(value: Sql) -> Sql:
     """Where Spark fuses steps into one method, a value gets its own only if it occurs twice."""
     return sql(t"least({value}, {value})")
+
+
+def apart_if_long(value: Sql) -> Sql:
+    return in_own_method(value) if len(value) > LONG_SQL else value

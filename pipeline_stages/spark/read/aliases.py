@@ -28,6 +28,8 @@ class Aliases:
         """A category's level as text. It is null if the row is invalid."""
         if not variable.is_filled:
             return self._spelt(variable)
+        if variable.kind == TEXT:  # which is null only in a gap
+            return sql(t"coalesce({self._spelt(variable)}, {MISSING})")
         is_gap = self.value(has_gap(variable.expression))
         return sql(t"coalesce({self._spelt(variable)}, if({is_gap} = 1, {MISSING}, NULL))")
 

@@ -17,7 +17,7 @@ from ...numerics.linalg.matrices import Array
 from ..passes.shipping import shipped
 from ..read.aliases import Aliases
 from ..read.columns import Schema
-from ..sql import Sql, error, in_own_method, literal, sql, subquery
+from ..sql import Sql, apart_if_long, error, in_own_method, literal, sql, subquery
 
 # A constant array of more items is no literal, which Spark would unpack anew in every task.
 MOST_LITERAL_ITEMS = 4096
@@ -85,7 +85,7 @@ class Layers(Aliases):
 
     def add_codes(self, variables: Sequence[Variable]) -> tuple[list[Sql], list[Sql]]:
         """The names of each category's level and code. An unseen level's follows the last."""
-        levels = self.add([self.level(variable) for variable in variables])
+        levels = self.add([apart_if_long(self.level(variable)) for variable in variables])
         codes, starts = {}, {}
         for variable, level in zip(variables, levels, strict=True):
             place = sql(t"int(array_position({literal(variable.levels[:FEW_LEVELS])}, {level}))")

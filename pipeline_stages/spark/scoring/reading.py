@@ -19,7 +19,7 @@ from ...numerics.inference.significance import critical_value
 from ...numerics.linalg.matrices import Array
 from ...report.advice import covariance_for_rows
 from ..read.columns import Schema
-from ..sql import Sql, any_of, cases, error, in_own_method, is_finite, literal, sql, total
+from ..sql import LONG_SQL, Sql, any_of, cases, error, in_own_method, is_finite, literal, sql, total
 from . import kernels
 from .layers import Layers
 from .pieces import Summand, flat_index, scalar_sum
@@ -27,7 +27,6 @@ from .vectors import add_products
 
 MAX_FUSED_TERMS = 64  # and as many columns, which add to the same method
 TERMS_PER_LOOKUP = 5  # finding a level's code adds as much to that method as so many terms
-LONG_SQL = 120  # characters
 NULL = Sql("NULL")
 
 
@@ -196,7 +195,7 @@ class Reading:
             if len(categories) == 1 and self.variables[categories[0]].is_filled:
                 is_unseen = sql(t"{is_unseen} AND {self.levels[categories[0]]} != {MISSING}")
             messages[is_unseen] = sql(t"concat({start}, concat_ws({"' and '"}, {levels}), {end})")
-        names = self.layers.add([cases(messages, NULL)] if messages else [])
+        names = self.layers.add([in_own_method(cases(messages, NULL))] if messages else [])
         return {sql(t"{name} IS NOT NULL"): error(name) for name in names}
 
     def _settled(self, margin: Sql, is_valid: Sql, errors: dict[Sql, Sql]) -> Sql:
