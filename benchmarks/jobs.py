@@ -8,6 +8,7 @@ from functools import partial
 import data
 import numpy as np
 import raw_jobs
+import search_jobs
 from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.feature import VectorAssembler
@@ -208,6 +209,7 @@ JOBS = raw_jobs.JOBS | {
     "2,000 rows, linear": linear(dense(2 * K, 10)),
     "2,000 rows, logistic": binomial(dense(2 * K, 10)),
     "Tuning, 5 folds x 10 penalties, 200k x 50": tuning,
+    **search_jobs.JOBS,
     "Scoring, cached, 1M x 50": partial(scoring, dense(M, 50), NORMAL),
     "Scoring, behind an assembler, 1M x 50": partial(
         scoring, dense(M, 50), NORMAL, source="assembled"
@@ -240,6 +242,8 @@ ON_EXECUTORS = [
     "Raw table: Poisson fit",
     "Raw table: whole job",
     "Dirty table, 2M rows: whole job",
+    "Search, 500k rows, 250 levels: binomial",
+    "Search, 500k rows, 250 levels: Poisson",
     "Normal equations, 2M x 5 numbers and 7 factors",
     "Binomial, 2M x 5 numbers and 7 factors",
     "Normal equations, Parquet and featuresCols, 1M x 50",

@@ -6,9 +6,14 @@ lazy from .classification import (
     GradientDescentLogisticRegression,
     LogisticModel,
     LogisticRegression,
+    LogisticRegressionCV,
 )
 lazy from .classification import LogisticModel as LogisticRegressionModel
-lazy from .generalized import GeneralizedLinearModel, GeneralizedLinearRegression
+lazy from .generalized import (
+    GeneralizedLinearModel,
+    GeneralizedLinearRegression,
+    GeneralizedLinearRegressionCV,
+)
 lazy from .generalized import GeneralizedLinearModel as GeneralizedLinearRegressionModel
 lazy from .grouped import GroupedEstimator, GroupedModel
 lazy from .model.scorer import Scorer
@@ -28,6 +33,7 @@ __all__ = [
     "FitWarning",
     "GeneralizedLinearModel",
     "GeneralizedLinearRegression",
+    "GeneralizedLinearRegressionCV",
     "GeneralizedLinearRegressionModel",
     "GradientDescentLogisticRegression",
     "GradientDescentRegression",
@@ -38,6 +44,7 @@ __all__ = [
     "LinearRegressionModel",
     "LogisticModel",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "LogisticRegressionModel",
     "NormalEquationRegression",
     "NormalEquationRegressionCV",

@@ -1,5 +1,6 @@
 """The logistic stages and their model. Saved models name this module, so its classes never move."""
 
+import functools
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.matrices import Array
 from .numerics.solvers import choice, descent
 from .numerics.solvers.divide_and_conquer import doubt
+from .numerics.solvers.path import PathSearch
 from .report.advice import FitWarning
 from .report.evaluation import Evaluation
 from .report.logistic import LogisticMetrics, LogisticSummary
@@ -38,8 +40,9 @@ from .stages.checks import accessors, flag, one_of, param, whole
 from .stages.classifier_params import BoundParams, ClassifierParams
 from .stages.estimator import BaseEstimator
 from .stages.model import BaseModel, Outputs
-from .stages.params import CovarianceParams, DescentParams, MLlibParams, PenaltyParams, SeedParams
+from .stages.params import CovarianceParams, DescentParams, MLlibParams, SeedParams
 from .stages.references import with_sound_references
+from .stages.search import BaseSearch
 
 DEALT_BLOCK_BYTES = 2**28  # an unrefined combination should have the blocks that were asked for
 CERTAIN = 40.0  # log-odds at which a probability rounds to 1
@@ -163,7 +166,7 @@ class LogisticModel(BaseModel[LogisticSummary], ClassifierParams, BoundParams, M
         }
 
 
-class BaseClassifier(BaseEstimator[LogisticModel], PenaltyParams, ClassifierParams, BoundParams):
+class BaseClassifier(BaseEstimator[LogisticModel], ClassifierParams, BoundParams):
     def _source(self, dataset: DataFrame, others: tuple[str, ...] = ()) -> Source:
         source = super()._source(dataset, others)
         if source.encoding.response.is_category:
@@ -200,7 +203,7 @@ class BaseClassifier(BaseEstimator[LogisticModel], PenaltyParams, ClassifierPara
         """A tuner's fold of rare events may hold one class, which should not end the search."""
         encoding, is_alone = data.encoding, census.classes.tolist() in ([0], [1])
         is_binary = self.getFamily() != "multinomial" and self._declared_classes(data)[0] <= 2
-        is_held = self.getRegParam() > 0 and encoding.intercept
+        is_held = self._settings().reg_param > 0 and encoding.intercept
         if not (is_alone and is_binary and is_held) or encoding.response.is_category:
             return None
         label = f"{encoding.response.subject} is {census.classes[0]} in every row"
@@ -345,3 +348,23 @@ class LogisticRegression(DivideAndConquerLogisticRegression, MLlibParams):
     >>> round(model.summary.pValues[0], 2)
     0.18
     """
+
+
+class LogisticRegressionCV(BaseClassifier, BaseSearch[LogisticModel], MLlibParams):
+    """Chooses the penalty by cross-validation, and returns the best model of all rows.
+
+    Binomial or multinomial, at any width. All folds share each pass.
+
+    >>> model = LogisticRegressionCV(formula="label ~ hours", selection="1se").fit(exams)
+    >>> model.getRegParam() in model.summary.cvResults["regParam"].tolist()
+    True
+    """
+
+    def _fit(self, dataset: DataFrame) -> LogisticModel:
+        limits = Limits(block_bytes=MAX_BLOCK_BYTES)
+        with self._training_data(dataset, Classes(), limits, self.getNumFolds()) as data:
+            data.keep()
+            folds = PathSearch.census_by_fold(self._folding(data), Classes())
+            census = functools.reduce(Census.merge, folds.values())
+            family, settings, fields = self._problem(census, data)
+            return self._search_along_path(LogisticModel, data, folds, family, settings, **fields)

@@ -14,8 +14,10 @@ from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.moments import MAX_FEATURES
 from .numerics.rows import Rows
 from .numerics.solvers import choice
+from .numerics.solvers.path import PathSearch
 from .report.evaluation import Evaluation
 from .report.generalized import GeneralizedLinearMetrics, GeneralizedLinearSummary
+from .spark.passes.training_data import TrainingData
 from .spark.read.batches import MAX_BLOCK_BYTES
 from .spark.read.layout import OFFSET, Limits
 from .spark.read.source import Source
@@ -25,6 +27,7 @@ from .stages.glm_params import FamilyParams
 from .stages.model import RegressionModel
 from .stages.params import CovarianceParams, MLlibParams
 from .stages.references import with_sound_references
+from .stages.search import BaseSearch
 
 SHARE_LINKS = "logit", "probit", "cloglog"
 
@@ -72,22 +75,7 @@ class GeneralizedLinearModel(RegressionModel[GeneralizedLinearSummary], FamilyPa
         return GeneralizedLinearSummary(self._fitted, evaluation)
 
 
-class GeneralizedLinearRegression(
-    BaseEstimator[GeneralizedLinearModel], FamilyParams, CovarianceParams, MLlibParams
-):
-    """Counts, amounts and shares, as R's `glm` fits them: by divide and conquer, or past 5,000
-    features by gradient descent.
-
-    Takes its params as keywords; `explainParams()` lists them.
-
-    >>> stage = GeneralizedLinearRegression(formula="hours ~ passed", family="poisson")
-    >>> model = stage.fit(exams.toDF("hours", "passed"))
-    >>> round(float(model.summary.coefficientTable.loc["passed", "rateRatio"]), 3)
-    2.0
-    """
-
-    _model_class = GeneralizedLinearModel
-
+class BaseGeneralized(BaseEstimator[GeneralizedLinearModel], FamilyParams, MLlibParams):
     def _source(self, dataset: DataFrame, others: tuple[str, ...] = ()) -> Source:
         if self.getFamily() == "tweedie" and not self.isSet(self.variancePower):
             raise ValueError(
@@ -121,17 +109,36 @@ class GeneralizedLinearRegression(
             )
         return super()._settings()
 
+    def _class_names(self, data: TrainingData) -> list[str]:
+        """Those of a response that is a category."""
+        response = (data if data.source.categories else data.source).encoding.response
+        if response.is_category and len(response.levels) != 2:
+            raise ValueError(
+                f"{response.subject} has {len(response.levels):,} levels, and a binomial fit "
+                "takes two. For more, use DivideAndConquerLogisticRegression."
+            )
+        return [*response.level_names]
+
+
+class GeneralizedLinearRegression(BaseGeneralized, CovarianceParams):
+    """Counts, amounts and shares, as R's `glm` fits them: by divide and conquer, or past 5,000
+    features by gradient descent.
+
+    Takes its params as keywords; `explainParams()` lists them.
+
+    >>> stage = GeneralizedLinearRegression(formula="hours ~ passed", family="poisson")
+    >>> model = stage.fit(exams.toDF("hours", "passed"))
+    >>> round(float(model.summary.coefficientTable.loc["passed", "rateRatio"]), 3)
+    2.0
+    """
+
+    _model_class = GeneralizedLinearModel
+
     def _fit(self, dataset: DataFrame) -> GeneralizedLinearModel:
         family, steps = self._family(), self._descent_steps()
         limits = self._limits("", Limits.block_bytes if family.is_quadratic else MAX_BLOCK_BYTES)
         with self._training_data(dataset, family, limits) as data:
-            response = (data if data.source.categories else data.source).encoding.response
-            if response.is_category and len(response.levels) != 2:
-                raise ValueError(
-                    f"{response.subject} has {len(response.levels):,} levels, and a binomial fit "
-                    "takes two. For more, use DivideAndConquerLogisticRegression."
-                )
-            settings = self._settings_for(data)
+            names, settings = self._class_names(data), self._settings_for(data)
             takes_one_pass = family.is_quadratic and settings.covariance == CLASSICAL
             data.keep(from_width=MAX_FEATURES + 1 if takes_one_pass else 0)
             self._check_offset(data.source, lambda: _offset_swamps(data, family))
@@ -141,9 +148,28 @@ class GeneralizedLinearRegression(
                 return choice.fit(rows, blocks, family, settings, steps), None
 
             data, fit, _ = with_sound_references(data, fit_rows)
-            return self._model(
-                GeneralizedLinearModel, fit, data, class_names=[*response.level_names]
-            )
+            return self._model(GeneralizedLinearModel, fit, data, class_names=names)
+
+
+class GeneralizedLinearRegressionCV(BaseGeneralized, BaseSearch[GeneralizedLinearModel]):
+    """Chooses the penalty by cross-validation, and returns the best model of all rows.
+
+    For any family, at any width. All folds share each pass.
+
+    >>> search = GeneralizedLinearRegressionCV(formula="hours ~ passed", family="poisson")
+    >>> search.fit(exams.toDF("hours", "passed")).summary.cvResults.columns.tolist()
+    ['regParam', 'elasticNetParam', 'deviance', 'devianceError', 'nonZero']
+    """
+
+    def _fit(self, dataset: DataFrame) -> GeneralizedLinearModel:
+        family, limits = self._family(), Limits(block_bytes=MAX_BLOCK_BYTES)
+        with self._training_data(dataset, family, limits, self.getNumFolds()) as data:
+            names, settings = self._class_names(data), self._settings_for(data)
+            data.keep()
+            self._check_offset(data.source, lambda: _offset_swamps(data, family))
+            folds = PathSearch.census_by_fold(self._folding(data), family)
+            kind = GeneralizedLinearModel
+            return self._search_along_path(kind, data, folds, family, settings, class_names=names)
 
 
 def _offset_swamps(data: Rows, family: Family) -> bool:

@@ -1,35 +1,33 @@
 """The linear stages and their model. Saved models name this module, so its classes never move."""
 
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from pyspark.ml.regression import LinearRegressionModel
 from pyspark.sql import DataFrame
 
 from .model.families import saved_family
 from .model.roles import Roles
 from .numerics.families.census import Census
-from .numerics.fit import Settings, Status
 from .numerics.inference.covariance import CLASSICAL
 from .numerics.linalg.moments import MAX_FEATURES, Moments
 from .numerics.solvers import choice, cross_validation, descent
 from .numerics.solvers.absorption import fit_absorbed
 from .numerics.solvers.block_fits import BlockFits
 from .numerics.solvers.least_squares import LEAST_SQUARES, fit_least_squares
-from .report.advice import FitWarning
+from .numerics.solvers.trials import chosen
 from .report.evaluation import Evaluation
 from .report.linear import LinearMetrics, LinearSummary
+from .report.search import search_tables
 from .spark.passes.training_data import TrainingData
 from .spark.read.batches import check_width
 from .spark.read.columns import Schema
 from .spark.read.layout import Limits
 from .spark.saving.mllib import native_model
 from .stages import least_squares
-from .stages.checks import accessors, list_of, one_of, param, real, text, whole
+from .stages.checks import accessors, one_of, param, text
 from .stages.estimator import BaseEstimator
 from .stages.model import RegressionModel
 from .stages.params import (
@@ -38,8 +36,8 @@ from .stages.params import (
     LinearSolverParams,
     LossParams,
     PredictionIntervalParams,
-    SeedParams,
 )
+from .stages.search import BaseSearch
 
 USE_DESCENT = "Use GradientDescentRegression, which fits any width."
 
@@ -115,7 +113,9 @@ class NormalEquationRegression(
         groups: dict[str, dict[int, NormalEquationRegression]] = {}
         for index, params in enumerate(paramMaps):
             estimator = self.copy(params)
-            reads = replace(estimator._roles(), intercept=True, keeps_every_level=False)
+            reads = replace(
+                estimator._roles(), intercept=True, keeps_every_level=False, penalty_factors={}
+            )
             key = repr([reads, estimator.getIntermediateStorageLevel(), estimator._family()])
             groups.setdefault(key, {})[index] = estimator
         # All are fitted now: a list's iterator is safe to share between threads.
@@ -189,7 +189,7 @@ class LinearRegression(NormalEquationRegression, LinearSolverParams):
         ]
 
 
-class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, PredictionIntervalParams):
+class NormalEquationRegressionCV(BaseSearch[LinearModel], PredictionIntervalParams):
     """Chooses the penalty by cross-validation in one pass, and returns the best model of all rows.
 
     >>> search = NormalEquationRegressionCV(formula="y ~ x", numFolds=2)
@@ -198,25 +198,6 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
     (0.0, 2)
     """
 
-    regParams = param(
-        "regParams", list_of(real(0)), "the penalties to try. Unset, they follow from the data."
-    )
-    elasticNetParams = param(
-        "elasticNetParams", list_of(real(0, 1)), "the penalty mixes to try.", [0.0]
-    )
-    numFolds = param("numFolds", whole(2), "the number of folds (>= 2).", 3)
-    foldCol = param("foldCol", text, "each row's fold, from 0. Unset, folds are drawn by seed.")
-
-    getRegParams, setRegParams = accessors(regParams)
-    getElasticNetParams, setElasticNetParams = accessors(elasticNetParams)
-    getNumFolds, setNumFolds = accessors(numFolds)
-    getFoldCol, setFoldCol = accessors(foldCol)
-
-    def _roles(self) -> Roles:
-        is_penalised = any(self._optional(self.regParams) or [1])
-        fold = self._optional(self.foldCol) or None
-        return replace(super()._roles(), fold=fold, keeps_every_level=is_penalised)
-
     def _fit(self, dataset: DataFrame) -> LinearModel:
         count = self.getNumFolds()
         too_wide = (
@@ -224,47 +205,15 @@ class NormalEquationRegressionCV(BaseEstimator[LinearModel], SeedParams, Predict
         )
         limits = Limits(cross_validation.max_features(count), too_wide)
         with self._training_data(dataset, LEAST_SQUARES, limits, count) as data:
-            folding = cross_validation.Folding(data, count, self.getSeed())
-            folds = folding.gather()
-            moments = cross_validation.merged(folds)
-            grid = self._grid(moments, self._settings_for(data))
-            scores = cross_validation.cross_validate(folding, folds, grid)
-            best = grid[int(np.argmin(scores.errors.mean(axis=1)))]
-            if not best.reg_param and data.source.encoding.has_categories:
-                with_references = replace(data.source.roles, keeps_every_level=False)
-                data = data.declared_by(replace(data.source, roles=with_references))
+            search = cross_validation.LeastSquaresSearch.of(self._folding(data))
+            trials = search.run(self._grid(self._settings_for(data), search.default_penalties))
+            best, moments = chosen(trials, self.getSelection()), search.moments
+            tables = search_tables(trials, best, "rmse", data.encoding.names())
+            if not best.settings.reg_param and data.source.encoding.has_categories:
+                data = self._with_references(data)
                 moments = data.reduce(Moments.of, Moments.merge)
-            fit = fit_least_squares(data, moments, best)
-            fit = fit if scores.converged else replace(fit, status=Status.MAX_ITER)
-            results = {
-                "regParam": np.array([settings.reg_param for settings in grid]),
-                "elasticNetParam": np.array([settings.elastic_net for settings in grid]),
-                "rmse": scores.errors.mean(axis=1),
-                "rmseStd": scores.errors.std(axis=1),
-            }
-            model = self._model(LinearModel, fit, data, tables={"cvResults": results})
-        self._warn_at_the_edge(best.reg_param)
-        return model.setParams(regParam=best.reg_param, elasticNetParam=best.elastic_net)
-
-    def _grid(self, moments: Moments, settings: Settings) -> list[Settings]:
-        mixes = [replace(settings, elastic_net=mix) for mix in self.getElasticNetParams()]
-        if given := self._optional(self.regParams):
-            return [replace(mix, reg_param=penalty) for penalty in given for mix in mixes]
-        grids = ((mix, cross_validation.default_penalties(moments, mix)) for mix in mixes)
-        return [
-            replace(mix, reg_param=penalty) for mix, penalties in grids for penalty in penalties
-        ]
-
-    def _warn_at_the_edge(self, chosen: float) -> None:
-        given = set(self._optional(self.regParams) or [])
-        if len(given) > 1 and chosen and chosen in (min(given), max(given)):
-            side = "smallest" if chosen == min(given) else "largest"
-            warnings.warn(
-                f"The chosen regParam, {chosen:g}, is the {side} of regParams, so a better one may "
-                "lie past that edge. Widen the grid, or leave it unset.",
-                FitWarning,
-                stacklevel=4,
-            )
+            fit = fit_least_squares(data, moments, best.settings)
+            return self._searched(LinearModel, fit, data, best, tables=tables)
 
 
 class GradientDescentRegression(

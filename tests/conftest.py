@@ -14,7 +14,11 @@ settings.register_profile("quick", max_examples=25, derandomize=True, deadline=N
 settings.load_profile("quick")
 # Short jobs finish sooner without the optimising compiler. Leaving it out also shrinks the cache
 # of compiled code to 48 MB, which the suite fills, so the usual size is asked for.
-JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+# Java 17 may also report a full heap only because native code has held off two collections.
+JVM_OPTIONS = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:GCLockerRetryAllocationCount=100"
+)
 
 
 def pytest_addoption(parser):

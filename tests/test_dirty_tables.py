@@ -81,7 +81,9 @@ def test_every_estimator_fills_and_pools_plain_columns(spark, df, stage):
     rows = mended(ROWS, x=ROWS.x).assign(job=ROWS.job.where(ROWS.job.isin(["clerk", "nurse"]), "z"))
     plain = stage(featuresCols=["x", "job", "z", "x_missing"], labelCol=label)
     if stage is ps.NormalEquationRegressionCV:
-        found, plain = (one.setRegParams([0.1]) for one in (found, plain))
+        found, plain = (
+            one.setParams(regParams=[0.1], standardization=False) for one in (found, plain)
+        )
     model = found.fit(df)
     assert_allclose(estimates(model), estimates(plain.fit(table(spark, rows))), atol=1e-3)
     renamed = model.copy().setFeaturesCols(["u", "job", "z"])

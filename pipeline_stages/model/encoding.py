@@ -182,12 +182,21 @@ class Encoding:
         response = found.get(RESPONSE, self.response)
         return replace(self, variables=variables, response=response, absorbed=found.get(LEVEL))
 
-    def with_contrasts(self, keeps_every_level: bool, references: Mapping[str, Any]) -> Encoding:
-        """R's rule: a term leaves out a factor's reference if earlier terms hold the rest of it."""
+    def with_contrasts(
+        self, keeps_every_level: bool, references: Mapping[str, Any], free: Collection[str] = ()
+    ) -> Encoding:
+        """R's rule: a term leaves out a factor's reference if earlier terms hold the rest of it.
+
+        A penalty `keeps_every_level`, but in the terms that it leaves `free`.
+        """
         products, earlier = [], {frozenset[int]()}
         needs_constant = not (self.intercept or self.absorbed)
         for places, _ in self.products:
-            contrasts = []
+            name = ":".join(self.variables[at].curve or self.variables[at].name for at in places)
+            contrasts, is_held = (
+                [],
+                keeps_every_level and not any(is_same_term(name, n) for n in free),
+            )
             for at in places:
                 variable, rest = self.variables[at], frozenset(places) - {at}
                 is_implied = variable.is_category and (
@@ -196,7 +205,7 @@ class Encoding:
                 # Without an intercept, the first factor stands in for it.
                 if variable.is_category and needs_constant:
                     is_implied = needs_constant = False
-                if keeps_every_level and variable.kind != FLAG and variable.name not in references:
+                if is_held and variable.kind != FLAG and variable.name not in references:
                     is_implied = False
                 contrasts.append(is_implied)
             earlier.add(frozenset(places))
@@ -275,9 +284,8 @@ class Encoding:
 
     def spelt(self, name: str) -> str:
         """A term's name, given that with its variables in any order, or with C(column)."""
-        pieces = sorted(re.sub(r"^C\((.*)\)$", r"\1", piece) for piece in name.split(":"))
         names = [term.name for term in self.terms]
-        reordered = (other for other in names if sorted(other.split(":")) == pieces)
+        reordered = (other for other in names if is_same_term(other, name))
         return name if name in names else next(reordered, name)
 
     def columns_among(self, another: Encoding) -> Array:
@@ -287,6 +295,15 @@ class Encoding:
             other = theirs.get(term.key)
             places.append(term.columns_among(other) if other else np.full(len(term.columns), -1))
         return np.concatenate(places)
+
+
+def is_same_term(name: str, other: str) -> bool:
+    """With their variables in any order, and with or without C()."""
+
+    def variables(text: str) -> list[str]:
+        return sorted(re.sub(r"^C\((.*)\)$", r"\1", piece) for piece in text.split(":"))
+
+    return variables(name) == variables(other)
 
 
 def made_unique(names: Sequence[str]) -> list[str]:

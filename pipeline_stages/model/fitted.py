@@ -18,7 +18,7 @@ class FittedModel:
     skipped: int
     classes: int = 0  # a classifier's, with those that never occur
     class_names: list[str] = field(default_factory=list)
-    # Columns of equal length, by table: "blocks", "blockEstimates" or "cvResults".
+    # Columns of equal length, by table: those of the blocks, or of a search.
     tables: dict[str, dict[str, Array]] = field(default_factory=dict)
     # Of least squares, with a column for every level, to add new rows to. A loaded model reads
     # them when it first needs them.

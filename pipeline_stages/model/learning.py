@@ -96,7 +96,7 @@ def learnt_encoding(
         elif isinstance(curve, Indicator):
             filled[curve.x.columns[0]] += round(tally.of_values.total)
 
-    encoding = declared.with_contrasts(roles.keeps_every_level, roles.references)
+    encoding = declared.with_contrasts(roles.keeps_every_level, roles.references, roles.free_terms)
     encoding = encoding.with_categories(found).with_parameters(parameters)
     return replace(encoding, unused=tuple(unused), filled=dict(+filled), pooled=pooled)
 

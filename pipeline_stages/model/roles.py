@@ -17,6 +17,7 @@ class Roles:
     offset: str | None = None
     clusters: tuple[str, ...] = ()
     fold: str | None = None
+    fold_keys: tuple[str, ...] = ()
     absorbed: str | None = None
     others: tuple[str, ...] = ()  # columns with a part of their own, which "." leaves out
 
@@ -24,6 +25,7 @@ class Roles:
     intercept: bool = True
     references: Mapping[str, Any] = field(default_factory=dict)
     keeps_every_level: bool = False  # but for the `references`, as under a penalty
+    penalty_factors: Mapping[str, float] = field(default_factory=dict)  # by term
     takes_text_label: bool = False
     takes_trials: bool = False
     invalid: str = "error"  # handleInvalid
@@ -40,6 +42,10 @@ class Roles:
         return self.min_level_count > 1 or self.max_levels is not None
 
     @property
+    def free_terms(self) -> list[str]:
+        return [name for name, factor in self.penalty_factors.items() if not factor]
+
+    @property
     def reserved(self) -> list[str]:
-        names = self.weight, self.offset, self.fold, self.absorbed, *self.clusters, *self.others
-        return [name for name in names if name]
+        names = self.weight, self.offset, self.fold, self.absorbed
+        return [*filter(None, names), *self.clusters, *self.fold_keys, *self.others]

@@ -25,11 +25,22 @@ class Bounds:
 
 
 @dataclass(frozen=True)
+class PenaltyScales:
+    """Where a penalty does not simply go by each column's own deviation."""
+
+    factors: Array  # (p,) that multiply the penalty
+    is_indicator: Array  # (p,) which columns are never standardised
+    # The columns of a category times a number, and columns that add up to that number.
+    products: tuple[tuple[slice, slice], ...]
+
+
+@dataclass(frozen=True)
 class Settings:
     intercept: bool = True
     reg_param: float = 0.0
     elastic_net: float = 0.0
     standardization: bool = True
+    scales: PenaltyScales | None = None
     max_iter: int = 100
     tol: float = 1e-3
     covariance: str = CLASSICAL

@@ -11,7 +11,7 @@ import numpy as np
 from .linalg.matrices import Array, Matrix, margins, stacked, take_rows, value_count
 
 # The names of a block's keys.
-FOLD, LEVEL = "fold", "level"
+FOLD, FOLD_KEY, LEVEL = "fold", "fold_key", "level"
 CLUSTERS = "cluster", "second_cluster"
 
 # A chunk has about as many values as the processor's cache, unless the matrix it adds to is larger.
@@ -120,6 +120,9 @@ class Rows(ABC):
 
     def report(self, objective: float) -> None:  # noqa: B027
         """Tells whoever watches the fit how far it has come."""
+
+    def announce(self, stage: str) -> None:  # noqa: B027
+        """Tells them which of several fits is under way."""
 
 
 class LocalRows(Rows):

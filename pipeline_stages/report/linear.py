@@ -3,8 +3,6 @@
 import math
 from functools import cached_property
 
-import pandas as pd
-
 from ..numerics.inference.significance import WaldTest
 from ..numerics.linalg.moments import Moments
 from .evaluation import DataFrame, ResidualPlots
@@ -110,13 +108,6 @@ class LinearSummary(FitSummary, LinearMetrics):
         return self._fit.absorbed.singletons if self._fit.absorbed else 0
 
     @property
-    def cvResults(self) -> pd.DataFrame:
-        """A row for each grid point of `NormalEquationRegressionCV`."""
-        if "cvResults" not in self._fitted.tables:
-            raise RuntimeError("Only NormalEquationRegressionCV gives cvResults.")
-        return pd.DataFrame(self._fitted.tables["cvResults"])
-
-    @property
     def _sums(self) -> tuple[float, float, float]:
         return self.deviance, self.nullDeviance, float(self._fit.weight)
 
@@ -138,12 +129,6 @@ class LinearSummary(FitSummary, LinearMetrics):
             if self.numDropped:
                 levels += f", and dropped {self.numDropped:,} of a single row"
             lines.append(f"Absorbed {levels}; within R-squared {self.withinR2:.4f}")
-        if "cvResults" in self._fitted.tables:
-            best = self.cvResults.loc[self.cvResults["rmse"].idxmin()]
-            lines.append(
-                f"Cross-validation chose regParam={best.regParam:.4g} and elasticNetParam="
-                f"{best.elasticNetParam:g}, with RMSE {best.rmse:.6g}"
-            )
         return lines
 
 

@@ -13,6 +13,7 @@ from ..numerics.linalg.matrices import Array
 from .render import term_label
 
 LONGEST_LABEL, ROW_INCHES, FEW_POINTS, MOST_BINS = 60, 0.2, 500, 40
+SCORES = {"rmse": "RMSE", "deviance": "mean deviance"}
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
@@ -45,6 +46,47 @@ def convergence(history: Sequence[float], ax: Axes | None, label: str | None) ->
     ax.locator_params(axis="x", integer=True)
     if label:
         ax.legend()
+    return ax
+
+
+def validation(results: pd.DataFrame, score: str, best: pd.Series, ax: Axes | None) -> Axes:
+    """`results` are a search's, with the `error` of each score."""
+    ax, is_finite = _axes(ax), np.isfinite(results[score])
+    for mix, path in results[is_finite].sort_values("regParam").groupby("elasticNetParam"):
+        style = {
+            "marker": "o",
+            "markersize": 3,
+            "elinewidth": 0.6,
+            "label": f"elasticNetParam={mix}",
+        }
+        ax.errorbar(path["regParam"], path[score], path["error"], **style)  # type: ignore[arg-type]
+    ax.set_ylabel(f"Held-out {SCORES[score]}, with its standard error")
+    _by_penalty(ax, results["regParam"], best["regParam"]).legend()
+    return ax
+
+
+def path(estimates: pd.DataFrame, chosen: float, ax: Axes | None, top: int) -> Axes:
+    """`estimates` has a row for each penalty, and a column for each term, the largest first."""
+    ax, penalties, values = _axes(ax), estimates.index.to_series(), estimates.to_numpy()
+    ax.plot(penalties, values[:, top:], color="0.6", linewidth=0.4, alpha=0.5)
+    lines = ax.plot(penalties, values[:, :top], marker="o" if len(penalties) == 1 else "")
+    ax.set_ylabel("Estimate")
+    labels = [*map(_short, estimates.columns[:top])]
+    legend = _by_penalty(ax, penalties, chosen).legend(
+        lines, labels, loc="upper right", fontsize="small"
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return ax
+
+
+def _by_penalty(ax: Axes, penalties: pd.Series, chosen: float) -> Axes:
+    ax.axvline(chosen, linestyle="--", label="Chosen", **GUIDE)
+    if (penalties > 0).all():
+        ax.set_xscale("log")
+    elif (penalties > 0).any():
+        ax.set_xscale("symlog", linthresh=penalties[penalties > 0].min())
+    ax.set_xlabel("regParam")
     return ax
 
 

@@ -11,9 +11,10 @@ lazy from matplotlib.axes import Axes
 from ..model.listing import listed
 from . import advice, plots, render
 from .hypotheses import Hypotheses
+from .search import SearchResults
 
 
-class FitSummary(Hypotheses, ABC):
+class FitSummary(Hypotheses, SearchResults, ABC):
     """Figures that the fit itself gave. They need no scan, and are saved with the model."""
 
     @property
@@ -165,7 +166,7 @@ class FitSummary(Hypotheses, ABC):
         if references := self.referenceLevels:
             levels = (f"{name} {level!r}" for name, level in references.items())
             notes.append(f"Reference levels: {', '.join(levels)}.")
-        notes += advice.repairs(self._fitted.encoding) + self._figures()
+        notes += advice.repairs(self._fitted.encoding) + self._figures() + self._search_notes()
         if fit.covariance is None:
             notes.append(f"No p-values: {advice.why_no_errors(fit)}.")
         elif fit.covariance.repaired:

@@ -94,6 +94,12 @@ def levels(name: str, value: Any) -> dict[str, Any]:
     return {text(name, k): v if isinstance(v, int | float) else str(v) for k, v in plain.items()}
 
 
+def factors(name: str, value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a dict of term and factor, not {value!r:.60}.")
+    return {text(name, term): real(0)(f"Each of {name}", factor) for term, factor in value.items()}
+
+
 def vector(name: str, value: Any) -> DenseVector:
     return DenseVector(_limits(name, value, 1))
 

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 
 from ..model.families import family_for
 from ..model.fitted import FittedModel
+from ..model.penalties import check_named_terms, penalty_scales
 from ..numerics.families.family import Family
 from ..numerics.fit import Fit, Settings
 from ..numerics.inference.covariance import CLASSICAL
@@ -40,7 +41,8 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
 
     def _group_solver(self) -> GroupSolver:
         self._refuse_unused(self._unused_in_groups())
-        return GroupSolver(self._family(), self._settings(), self._values().get("family", ""))
+        family, factors = self._values().get("family", ""), self._roles().penalty_factors
+        return GroupSolver(self._family(), self._settings(), family, factors)
 
     def _limits(self, use_descent: str, block_bytes: int = Limits.block_bytes) -> Limits:
         """Of a fit by a Hessian. Descent is no way out for a user who has asked for errors."""
@@ -87,7 +89,7 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
             limits = replace(limits, block_bytes=max(limits.block_bytes, MAX_BLOCK_BYTES // 4))
         layout, storage = source.layout(limits, family, folds), self.getIntermediateStorageLevel()
         with opened(type(self).__name__, source, layout, storage, self._arranged(source)) as data:
-            if source.categories or source.encoding.is_formula or source.encoding.curves:
+            if source.has_terms:
                 if source.needs_a_first_pass:
                     data.learn()
                 data.encode(source.fitted(data.passes.audit, data.tally))
@@ -98,8 +100,15 @@ class BaseEstimator[M: BaseModel[Any]](Estimator[M], StorageParams, IntervalPara
             yield data
 
     def _settings_for(self, data: TrainingData) -> Settings:
-        """A formula has a say in the intercept."""
-        return replace(self._settings(), intercept=data.intercept)
+        """A formula has a say in the intercept, and the terms in the penalty."""
+        settings, factors = (
+            replace(self._settings(), intercept=data.intercept),
+            self._roles().penalty_factors,
+        )
+        if not (factors or data.source.has_terms):
+            return settings
+        check_named_terms(factors, data.encoding, data.source.encoding)
+        return replace(settings, scales=penalty_scales(data.encoding, factors))
 
     def _model(self, kind: type[M], fit: Fit, data: TrainingData, **fields: Any) -> M:
         """`fields` are further ones of the model's `FittedModel`."""

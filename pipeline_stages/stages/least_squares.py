@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from ..model.encoding import Encoding
 from ..model.fitted import FittedModel
 from ..model.gaps import with_indicators
+from ..model.penalties import penalty_scales
 from ..model.roles import Roles
 from ..numerics.fit import Settings
 from ..numerics.inference.covariance import CLASSICAL
@@ -90,7 +91,9 @@ def updated(
         grown = fitted.encoding
     sums, were_dropped = old.merge(new), np.take(fitted.encoding.names()[1:], fitted.fit.dropped)
     suspects = np.isin(grown.names()[1:], were_dropped)
-    settings = replace(settings, intercept=grown.intercept)
+    settings = replace(
+        settings, intercept=grown.intercept, scales=penalty_scales(grown, roles.penalty_factors)
+    )
     fit = fit_from_sums(sums_of(grown, sums), settings, suspects)
     if fit is None:
         raise ValueError(

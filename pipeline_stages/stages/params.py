@@ -10,7 +10,7 @@ from ..numerics.fit import Settings
 from ..numerics.inference.covariance import CLASSICAL, CLUSTERED, ROBUST
 from ..numerics.rows import CLUSTERS
 from ..numerics.solvers.descent import Optimiser
-from .checks import accessors, levels, list_of, one_of, param, real, text, whole
+from .checks import accessors, factors, levels, list_of, one_of, param, real, text, whole
 
 DESCENT_STEPS = 1000
 # MLlib's params that some stages do not have, and what to do about each.
@@ -20,6 +20,7 @@ ABSENT = {
     "maxBlockSizeInMB": "Remove it: blocks are sized by the data",
     "loss": "LinearRegression and GradientDescentRegression have Huber's loss",
     "regParam": "Set regParams, a list of the penalties to try",
+    "elasticNetParam": "Set elasticNetParams, a list of the mixes to try",
 }
 
 
@@ -68,6 +69,9 @@ class CommonParams(
     maxLevels = param(
         "maxLevels", whole(1), "levels past the commonest so many become one, (other)."
     )
+    penaltyFactors = param(
+        "penaltyFactors", factors, "by term, what multiplies its penalty. 0 leaves it free."
+    )
     maxIter = param("maxIter", whole(0), "the most iterations to run (>= 0).", 100)
     tol = param("tol", real(0), "how near the optimum to stop, in standard errors (>= 0).", 1e-3)
 
@@ -80,6 +84,7 @@ class CommonParams(
     getHandleInvalid, setHandleInvalid = accessors(handleInvalid)
     getMinLevelCount, setMinLevelCount = accessors(minLevelCount)
     getMaxLevels, setMaxLevels = accessors(maxLevels)
+    getPenaltyFactors, setPenaltyFactors = accessors(penaltyFactors)
     getMaxIter, setMaxIter = accessors(maxIter)
     getTol, setTol = accessors(tol)
     setFeaturesCol = accessors(shared.HasFeaturesCol.featuresCol)[1]
@@ -138,6 +143,7 @@ class CommonParams(
             offset=self._optional(self.offsetCol) or None,
             intercept=self.getFitIntercept(),
             references=self._optional(self.referenceLevels) or {},
+            penalty_factors=self._optional(self.penaltyFactors) or {},
             invalid=self.getHandleInvalid(),
             min_level_count=self.getMinLevelCount(),
             max_levels=self._optional(self.maxLevels),

@@ -17,7 +17,8 @@ from support import (
 from pipeline_stages.numerics.fit import Settings
 from pipeline_stages.numerics.linalg.moments import Moments
 from pipeline_stages.numerics.rows import DataError
-from pipeline_stages.numerics.solvers.cross_validation import Folding, cross_validate
+from pipeline_stages.numerics.solvers.cross_validation import LeastSquaresSearch
+from pipeline_stages.numerics.solvers.folds import Folding
 from pipeline_stages.numerics.solvers.least_squares import fit_from_sums
 
 
@@ -216,14 +217,14 @@ def test_cross_validation_equals_refitting_each_fold(name, intercept):
     folds = np.arange(60) % 3
     grid = [Settings(intercept, reg, mix) for reg, mix in [(0.3, 0.5), (0, 0), (0.01, 1)]]
     folding = Folding(local(x, y, fold=folds), 3, seed=0)
-    scores = cross_validate(folding, folding.gather(), grid)
+    trials = LeastSquaresSearch.of(folding).run(grid)
     for row, settings in enumerate(grid):
         for fold in range(3):
             out = folds == fold
             b = least_squares(local(x[~out], y[~out]), **vars(settings)).estimates
             centred = (x[out] - x[0]) @ b[1:] + (y[~out] - (x[~out] - x[0]) @ b[1:]).mean()
             residual = y[out] - (centred if intercept else x[out] @ b[1:])
-            assert scores.errors[row, fold] == pytest.approx(
+            assert trials[row].scores[fold] == pytest.approx(
                 np.sqrt(np.mean(residual**2)), rel=1e-6
             )
 

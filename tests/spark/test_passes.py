@@ -236,5 +236,5 @@ def test_a_long_fit_shows_a_bar_on_a_terminal_alone_and_logs_each_pass(
     monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
     with caplog.at_level(logging.INFO, "pipeline_stages"):
         model = DivideAndConquerLogisticRegression().fit(frame(spark, *problem(classes=2)))
-    assert ("pass 2, objective 0." in sys.stderr.getvalue()) == terminal
+    assert ("pass 2, objective so far 0." in sys.stderr.getvalue()) == terminal
     assert len(caplog.records) == model.summary.numPasses

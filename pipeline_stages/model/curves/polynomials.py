@@ -23,7 +23,9 @@ class Scale(Curve):
     parameter_count = 2
 
     def learnt(self, tally: Moments) -> Learnt:
-        if not (deviation := tally.sample_deviations(frequencies=True)[0]):
+        if not (
+            deviation := np.sqrt(tally.squares(True)[0] / tally.sample_divisor(frequencies=True))
+        ):
             raise DataError(f"{self.name!r} needs values that vary. Leave it out.")
         return Learnt([tally.mean[0], deviation])
 

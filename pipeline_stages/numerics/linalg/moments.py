@@ -120,9 +120,10 @@ class Moments:
     def deviations(self) -> Array:
         return np.asarray(np.sqrt(self.squares(True) / self.weight))
 
-    def sample_deviations(self, frequencies: bool) -> Array:
+    def sample_divisor(self, frequencies: bool) -> float:
+        """Of the centred squares, for an unbiased variance."""
         divisor = self.weight - (1 if frequencies else self.squared_weight / self.weight)
-        return np.asarray(np.sqrt(self.squares(True) / (divisor if divisor > 0 else self.weight)))
+        return divisor if divisor > 0 else self.weight
 
     def informative(self, intercept: bool) -> Array:
         """Which features are more than a constant or, without an intercept, more than zero."""

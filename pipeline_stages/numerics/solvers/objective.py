@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..linalg.factors import inverse_root
-from ..linalg.matrices import Array, column_sums
-from ..rows import Block
+from ..linalg.matrices import Array
 from .penalty import Penalty
 from .problem import Problem
 
@@ -56,15 +55,10 @@ class Objective:
         )
 
     def __call__(self, at: Array) -> Point:
-        problem, family, working = self.problem, self.problem.family, self.to_working(at)
-
-        def of(chunk: Block) -> tuple[float, Array]:
-            loss, slope = family.loss_and_slope(chunk.predictors(working), chunk.y)
-            return float(chunk.w @ loss), column_sums(chunk.x, slope * chunk.w[:, None])
-
+        working = self.to_working(at)
         if self.by_moments:
             return self.point(at, *self._from_moments(working[0]))
-        return self.point(at, *problem.basis.reduce(problem.data, of, extra=len(working)))
+        return self.point(at, *self.problem.loss_and_gradient(working))
 
     def point(self, at: Array, loss: float, gradient: Array) -> Point:
         """From the summed loss, and its (c, 1 + p) gradient in working coordinates."""

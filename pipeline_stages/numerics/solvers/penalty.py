@@ -28,17 +28,15 @@ class Penalty:
         """MLlib's penalty, beside the mean loss, on the flat coefficients with indices `free`."""
         ridge = settings.reg_param * (1 - settings.elastic_net)
         if family.has_label_scaled_ridge:
-            deviations = moments.deviations()
-            ridge /= deviations[-1] or abs(moments.mean[-1]) or 1.0
-        else:
-            deviations = moments.sample_deviations(settings.frequencies)
-        slopes = deviations[:-1] if settings.standardization else np.ones(moments.width)
-        scale = np.append(0.0, slopes)[free % (moments.width + 1)]  # intercepts go free
+            ridge /= moments.deviations()[-1] or abs(moments.mean[-1]) or 1.0
+        columns = free % (moments.width + 1)
+        scale = np.append(0.0, scales_of(settings, moments, family))[columns]  # intercepts go free
+        factors = np.append(0.0, settings.scales.factors)[columns] if settings.scales else 1.0
         lower, upper = np.full(len(free), -np.inf), np.full(len(free), np.inf)
         if settings.bounds:
             lower, upper = settings.bounds.lower.ravel()[free], settings.bounds.upper.ravel()[free]
-        lasso = settings.reg_param * settings.elastic_net * scale
-        return Penalty(lasso, ridge * scale**2, lower, upper)
+        lasso = settings.reg_param * settings.elastic_net * factors * scale
+        return Penalty(lasso, ridge * factors * scale**2, lower, upper)
 
     def __call__(self, b: Array) -> float:
         return float(self.lasso @ np.abs(b) + self.ridge @ b**2 / 2)
@@ -72,6 +70,23 @@ class Penalty:
         if not self.has_walls:
             return b
         return np.asarray(np.clip(_shrink(b, steps * self.lasso), self.lower, self.upper))
+
+
+def scales_of(settings: Settings, moments: Moments, family: Family) -> Array:
+    """(p,) the unit in which each feature is penalised. Standardising the indicators of a category
+    would shrink its rarest levels least."""
+    if not settings.standardization:
+        return np.ones(moments.width)
+    is_population = family.has_label_scaled_ridge  # as in MLlib
+    divisor = moments.weight if is_population else moments.sample_divisor(settings.frequencies)
+    squares, means = moments.squares(True)[:-1], moments.mean[:-1]
+    spread = squares.copy()
+    for product, parts in settings.scales.products if settings.scales else ():
+        # No row has a value in two of the parts.
+        between = means[parts] @ means[parts] - means[parts].sum() ** 2
+        spread[product] = max(squares[parts].sum() + moments.weight * between, 0) or spread[product]
+    is_indicator = settings.scales.is_indicator if settings.scales else False
+    return np.asarray(np.where(is_indicator, 1.0, np.sqrt(spread / divisor)))
 
 
 def _shrink(values: Array, amounts: Array) -> Array:

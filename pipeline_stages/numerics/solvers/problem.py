@@ -13,9 +13,9 @@ from ..fit import Fit, Settings
 from ..linalg.basis import Basis
 from ..linalg.design import Design
 from ..linalg.factors import inverse_root
-from ..linalg.matrices import Array
+from ..linalg.matrices import Array, column_sums
 from ..linalg.moments import Moments
-from ..rows import Rows
+from ..rows import Block, Rows
 from .penalty import Penalty
 
 
@@ -104,6 +104,16 @@ class Problem:
             point = point.copy()
             point[self.free] = np.clip(point[self.free], self.penalty.lower, self.penalty.upper)
         return point
+
+    def loss_and_gradient(self, working: Array) -> tuple[float, Array]:
+        """Their sums at (c, 1 + p) coefficients. It takes a pass."""
+        family = self.family
+
+        def of(chunk: Block) -> tuple[float, Array]:
+            loss, slope = family.loss_and_slope(chunk.predictors(working), chunk.y)
+            return float(chunk.w @ loss), column_sums(chunk.x, slope * chunk.w[:, None])
+
+        return self.basis.reduce(self.data, of, extra=len(working))
 
     def shaped(self, flat: Array) -> Array:
         return flat.reshape(self.family.predictors, -1)

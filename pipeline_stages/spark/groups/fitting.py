@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 from ...model import groups as results
 from ...model.encoding import Encoding
 from ...model.groups import key_names
+from ...model.penalties import check_named_terms
 from ...numerics.linalg.moments import MAX_FEATURES
 from ..hashing import with_key
 from ..passes import pickles
@@ -41,7 +42,7 @@ def fit_groups(source: Source, solver: GroupSolver, storage: str) -> tuple[DataF
 
     layout = source.layout(Limits(MAX_FEATURES, "Use fewer features."), solver.family)
     encoding = source.labelled(source.encoding)
-    encoding = encoding.with_contrasts(roles.keeps_every_level, source.references)
+    encoding = encoding.with_contrasts(roles.keeps_every_level, source.references, roles.free_terms)
     keyed = replace(layout, keys=(*layout.keys, GROUP))
     roles = replace(roles, references=source.references)
     task = GroupTask(keyed, names, encoding, roles, solver, may_write_files(spark, storage))
@@ -54,4 +55,6 @@ def fit_groups(source: Source, solver: GroupSolver, storage: str) -> tuple[DataF
     audit = functools.reduce(Audit.merge, each, Audit())
     faults.check(audit, source, layout)
     fitted = fitted.where(f"{results.AUDIT} IS NULL").drop(results.AUDIT)
-    return lasting.on_the_driver_if_small(fitted), with_widths(encoding, audit)
+    encoding = with_widths(encoding, audit)
+    check_named_terms(roles.penalty_factors, encoding, encoding)
+    return lasting.on_the_driver_if_small(fitted), encoding

@@ -1,11 +1,12 @@
 """One group's fit, on a worker, by the solvers of the stage that is wrapped."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ...model.encoding import Encoding
 from ...model.groups import FITTED, ONE_CLASS, REFUSED, TOO_FEW, GroupFit
+from ...model.penalties import penalty_scales
 from ...numerics.families.census import Census
 from ...numerics.families.classes import check_classes
 from ...numerics.families.family import Family
@@ -43,6 +44,7 @@ class GroupSolver:
     family: Family
     settings: Settings
     asked_family: str = "auto"  # of a classifier
+    penalty_factors: Mapping[str, float] = frozendict()
 
     def __call__(
         self, blocks: Sequence[Callable[[], RawBlock]], encoding: Encoding, encode: Encoder
@@ -70,6 +72,9 @@ class GroupSolver:
     def _fit(self, data: Rows, encoding: Encoding) -> Fit | str:
         """The fit, or the status of a group that has none."""
         family, settings = self.family, self.settings
+        if settings.reg_param:
+            scales = penalty_scales(encoding.without(encoding.unused), self.penalty_factors)
+            settings = replace(settings, scales=scales)
         census, asked = data.reduce(family.census, Census.merge), self.asked_family
         if len(census.classes) == 1 or len(encoding.response.levels) == 1:
             return ONE_CLASS

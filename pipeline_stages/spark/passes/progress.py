@@ -32,8 +32,11 @@ class Progress:
         self.bar.update()
 
     def report(self, objective: float) -> None:
-        self.latest = f", objective so far {objective:.10g}"
-        self.bar.set_postfix_str(f"objective {objective:.8g}", refresh=False)
+        self.announce(f"objective so far {objective:.10g}")
+
+    def announce(self, stage: str) -> None:
+        self.latest = f", {stage}"
+        self.bar.set_postfix_str(stage, refresh=False)
         self.bar.update(0)
 
     def close(self) -> None:

@@ -117,6 +117,9 @@ class TrainingData(Rows):
     def report(self, objective: float) -> None:
         self.passes.progress.report(objective)
 
+    def announce(self, stage: str) -> None:
+        self.passes.progress.announce(stage)
+
     def reduce[V](self, of: Callable[[Block], V], merge: Callable[[V, V], V]) -> V:
         if not (encode := self._encoder):
             return self.passes.run(of, merge, self._store)

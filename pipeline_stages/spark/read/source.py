@@ -16,7 +16,7 @@ from ...model.roles import Roles
 from ...model.variables import Variable, parts_of
 from ...numerics.families.classes import MAX_CLASSES
 from ...numerics.families.family import Family
-from ...numerics.rows import CLUSTERS, FOLD, LEVEL
+from ...numerics.rows import CLUSTERS, FOLD, FOLD_KEY, LEVEL
 from ..hashing import with_key
 from ..sql import Sql, sql
 from .aliases import Aliases
@@ -51,6 +51,8 @@ class Source:
             self.schema.check(self.encoding.trials, "formula")
         for name in roles.clusters:
             self.schema.field(name, "clusterCol")
+        for name in roles.fold_keys:
+            self.schema.field(name, "foldKeyCols")
         return self
 
     @cached_property
@@ -83,6 +85,14 @@ class Source:
         return {role: value for role, value in values.items() if value}
 
     @property
+    def has_terms(self) -> bool:
+        """Whether a fit must know its terms before it starts, and not just take the numbers."""
+        encoding = self.encoding
+        return bool(
+            self.categories or encoding.is_formula or encoding.curves or self.roles.penalty_factors
+        )
+
+    @property
     def needs_a_first_pass(self) -> bool:
         """Whether the model's columns are known only after one."""
         has_vectors = any(variable.is_list for variable in self.encoding.variables)
@@ -92,6 +102,10 @@ class Source:
     def keys(self) -> dict[str, str]:
         """The column of each key."""
         return dict(zip(CLUSTERS, self.roles.clusters, strict=False))
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return (*self.keys, FOLD_KEY) if self.roles.fold_keys else tuple(self.keys)
 
     def layout(self, limits: Limits, family: Family | None = None, folds: int = 0) -> Layout:
         """The `family` says which labels are refused."""
@@ -105,7 +119,7 @@ class Source:
             for use, v in self.categories.items()
         )
         return Layout(
-            *(len(self.parts), tuple(self.numbers), tuple(self.keys), levels, roles.invalid),
+            *(len(self.parts), tuple(self.numbers), self.key_names, levels, roles.invalid),
             response=sum(isinstance(use, int) for use in self.categories),
             label_rules=family.label_rules if family else (),
             folds=folds,
@@ -152,6 +166,10 @@ class Source:
             frame = with_key(frame, key, [(value, kind)]).withColumn(
                 key, F.when(is_present, F.col(key))
             )
+        if keys := [
+            (F.col(aliases[n]), self.schema.field(n).dataType) for n in self.roles.fold_keys
+        ]:
+            frame = with_key(frame, FOLD_KEY, keys, in_any_type=True)
         return frame
 
     def packed(
@@ -166,7 +184,7 @@ class Source:
         ]
         levels = [self.names.level(variable) for variable in self.categories.values()]
         texts = [sql(t"array({levels}) AS levels")] if levels else []
-        return rows.selectExpr(*lists, *self.keys, *texts, *others)
+        return rows.selectExpr(*lists, *self.key_names, *texts, *others)
 
     @cached_property
     def names(self) -> Aliases:
@@ -174,7 +192,12 @@ class Source:
         variables = [*self.encoding.inputs, *self.categories.values()]
         read = [*(variable.expression for variable in variables), *self.numbers.values()]
         names = dict.fromkeys(
-            [*(*e.columns for e in read), *self.keys.values(), *self.roles.others]
+            [
+                *(*e.columns for e in read),
+                *self.keys.values(),
+                *self.roles.fold_keys,
+                *self.roles.others,
+            ]
         )
         aliases = {name: Sql(f"c{at}") for at, name in enumerate(names)}
         return Aliases(self.schema, aliases, self.encoding.columns)

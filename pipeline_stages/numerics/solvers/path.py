@@ -1,0 +1,256 @@
+"""Trying penalties on any family, along a path from warm starts.
+
+All rows are fitted at each penalty, starting from the one before. Each training set then starts
+from that fit, and borrows its Hessian. The fits that are under way share every pass.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..families.census import Census
+from ..families.family import Family
+from ..fit import Bounds, Fit, Settings, Status
+from ..linalg.matrices import Array
+from ..rows import Block, DataError, LabelError
+from . import trials
+from .chord import Chord
+from .descent import Optimiser
+from .folds import Folding, SharedRows
+from .maximum_likelihood import maximise, with_best_theta, with_null_model
+from .problem import Problem
+from .results import finished
+from .solve import Solution, solve
+from .trials import Trial
+
+NARROW = 640  # coefficients. With more, gradient descent is quicker than Newton's method.
+# A narrow path is cut into stretches that are followed at once. Each saves passes, but starts cold.
+STRETCHES = 4
+# The default path ends at this share of its first lasso, or at a prior of this variance on each
+# coefficient, whichever is the weaker.
+SHORTEST_PATH, WIDEST_PRIOR, LEAST_POINTS = 1e-4, 10.0, 20
+NO_PENALTY = 1e-6  # stands in for zero, beside the summed loss
+RISES = 3  # of the deviance in a row, after which a wide default path ends
+MANY_ROWS = 100_000  # passes over fewer cost little, and buy more digits
+SUREST = 1e-5  # as in cv.glmnet, no held-out class counts as surer than this, or as less likely
+
+
+@dataclass(frozen=True)
+class PathSearch:
+    """A trial's scores are deviances per unit of weight."""
+
+    folding: Folding
+    folds: dict[int, Census]
+    family: Family
+    settings: Settings
+    descent_steps: int
+
+    @staticmethod
+    def census_by_fold(folding: Folding, family: Family) -> dict[int, Census]:
+        return folding.gather(lambda rows: family.census(rows, rows.width > NARROW), Census.merge)
+
+    def default_penalties(self, settings: Settings) -> list[float]:
+        problem = self._whole
+        moments, family = problem.census.moments, problem.family
+        first = trials.entry(self._entry_gradient, trials.lasso_weights(settings, moments, family))
+        if not first:
+            return [1.0]
+        dispersion = 2 * problem.null.loss / moments.rows if family.has_dispersion else 1.0
+        lowest = min(SHORTEST_PATH * first, dispersion / WIDEST_PRIOR / moments.weight)
+        unit = trials.units(settings, moments, family).max()
+        return trials.default_penalties(settings.elastic_net, first, lowest, unit, LEAST_POINTS)
+
+    def with_theta(self, weakest: Settings) -> PathSearch:
+        """Deviances compare only at one theta. That is estimated at the weakest penalty."""
+        if not self.family.is_theta_estimated:
+            return self
+        return replace(self, family=self._solved(weakest, self._whole.null_point).problem.family)
+
+    def run(self, grid: Sequence[Settings], may_end_early: bool = False) -> list[Trial]:
+        """The trials in the order of the `grid`. Wide rows may leave out its weakest penalties."""
+        stretches, found, folds = self._stretches(grid), dict[int, Trial](), [*self._training]
+        latest: dict[int, tuple[int, Solution]] = {}  # by stretch: a grid point, and all rows' fit
+        while latest or any(stretches):
+            self.folding.data.announce(f"{len(found)} of {len(grid)} penalties tried")
+            following = {k: stretch.pop(0) for k, stretch in enumerate(stretches) if stretch}
+            tasks: list[Callable[[SharedRows], Any]] = [
+                functools.partial(
+                    self._fit_all_rows, grid[at], latest[k][1] if k in latest else None
+                )
+                for k, at in following.items()
+            ]
+            pairs = itertools.product(latest.values(), folds)
+            tasks += [functools.partial(self._score, whole, fold) for (_, whole), fold in pairs]
+            results = iter(self.folding.together(tasks))
+            fitted = {k: (at, next(results)) for k, at in following.items()}
+            for k, (at, whole) in latest.items():
+                found[at] = self._trial(grid[at], whole, [next(results) for _ in folds])
+                if may_end_early and not self._is_narrow and _has_turned(found, grid[at]):
+                    stretches[k].clear()
+            latest = fitted
+        return [found[at] for at in sorted(found)]
+
+    def refit(self, trial: Trial) -> Fit:
+        """Of all rows, as exact as an ordinary fit."""
+        start = trial.coefficients.copy()
+        start[:, 0] += start[:, 1:] @ self._whole.basis.origin
+        return finished(self._solved(trial.settings, start.ravel()), by_newton=self._is_narrow)
+
+    @cached_property
+    def _whole(self) -> Problem:
+        census = functools.reduce(Census.merge, self.folds.values())
+        family = self.family.given(census, symmetric=True)
+        return with_null_model(
+            Problem.of_all_columns(self.folding.data, census, family, self.settings)
+        )
+
+    @cached_property
+    def _is_narrow(self) -> bool:
+        return len(self._whole.null_point) <= NARROW
+
+    @cached_property
+    def _training(self) -> dict[int, Problem]:
+        """By the fold that each leaves out. One with a single class, or without any event, would
+        score alike at every penalty, and is left out."""
+        whole, problems = self._whole, {}
+        for fold in self.folds:
+            census = functools.reduce(Census.merge, (c for k, c in self.folds.items() if k != fold))
+            family, settings = whole.family.given(census, symmetric=True), self.settings
+            if settings.bounds and family.is_symmetric:
+                rows = np.isin(whole.family.classes, family.classes)
+                settings = replace(
+                    settings,
+                    bounds=Bounds(settings.bounds.lower[rows], settings.bounds.upper[rows]),
+                )
+            with contextlib.suppress(LabelError):
+                if len(census.classes) != 1:
+                    problem = Problem.of_all_columns(whole.data, census, family, settings)
+                    problems[fold] = problem.about(whole.basis.origin)
+        if not problems:
+            raise DataError("Each fold holds labels that all the others lack. Use other folds.")
+        return problems
+
+    @cached_property
+    def _entry_gradient(self) -> Array:
+        """(c, p) that of the mean loss, where only the free terms are fitted."""
+        problem, point = self._whole, self._whole.null_point
+        moments, scales = problem.census.moments, self.settings.scales
+        if scales and not scales.factors.all():
+            is_free = np.append(True, scales.factors == 0)[problem.free % (moments.width + 1)]
+            held = replace(problem, free=problem.free[is_free])
+            point = self._minimised(
+                self._at(held, replace(self.settings, reg_param=1.0)), point
+            ).point
+        gradient = problem.loss_and_gradient(problem.shaped(point))[1] / moments.weight
+        return gradient[:, 1:]
+
+    def _stretches(self, grid: Sequence[Settings]) -> list[list[int]]:
+        """Runs of grid points of one mix, each from its strongest penalty to its weakest."""
+        order = sorted(range(len(grid)), key=lambda at: (grid[at].elastic_net, -grid[at].reg_param))
+        paths = [[*run] for _, run in itertools.groupby(order, lambda at: grid[at].elastic_net)]
+        cuts = max(STRETCHES // len(paths), 1) if self._is_narrow else 1
+        return [part.tolist() for path in paths for part in np.array_split(path, cuts)]
+
+    def _at(self, problem: Problem, settings: Settings) -> Problem:
+        """Under the penalty of `settings`."""
+        strength = settings.reg_param or NO_PENALTY / problem.moments.weight
+        penalty = replace(problem.settings, reg_param=strength, elastic_net=settings.elastic_net)
+        problem = replace(problem, settings=penalty)
+        return problem.identified() if self._is_narrow else problem
+
+    def _minimised(self, problem: Problem, start: Array) -> Solution:
+        if self._is_narrow:
+            return maximise(problem, start)
+        return Optimiser().descend(Optimiser().objective(problem), start, self.descent_steps)
+
+    def _solved(self, settings: Settings, start: Array) -> Solution:
+        return with_best_theta(
+            self._minimised(self._at(self._whole, settings), start), self._minimised
+        )
+
+    def _fit_all_rows(
+        self, settings: Settings, earlier: Solution | None, rows: SharedRows
+    ) -> Solution:
+        problem = self._at(replace(self._whole, data=rows), settings)
+        start = earlier.point if earlier else problem.null_point
+        if earlier and self._is_narrow and not problem.family.has_edge:
+            # What the earlier fit knows of the loss gives a first step without a pass.
+            start = earlier.state.at.point + earlier.state.at.step(problem)
+        return self._minimised(self._loosened(problem), start)
+
+    def _loosened(self, problem: Problem) -> Problem:
+        """Newton's `tol` bounds the distance in all coefficients together, and here in each."""
+        tol = (
+            problem.settings.tol
+            * math.sqrt(len(problem.free))
+            * min(problem.moments.rows / MANY_ROWS, 1)
+        )
+        return (
+            replace(problem, settings=replace(problem.settings, tol=tol))
+            if self._is_narrow
+            else problem
+        )
+
+    def _score(self, whole: Solution, fold: int, rows: SharedRows) -> tuple[float, bool]:
+        """The held-out deviance of one training set's fit, and whether that has converged."""
+        training = rows.within(self.folds.keys() - {fold})
+        problem = self._loosened(
+            self._at(replace(self._training[fold], data=training), whole.problem.settings)
+        )
+        family, has_all_classes = problem.family, problem.family == whole.problem.family
+        start = whole.problem.shaped(whole.point)
+        start = (
+            start
+            if has_all_classes
+            else start[np.isin(whole.problem.family.classes, family.classes)]
+        )
+        # A feature that the training set lacks has no coefficient there.
+        is_estimated = np.isin(np.arange(start.size), self._training[fold].free)
+        point, solution = np.where(is_estimated, start.ravel(), 0), None
+        if self._is_narrow and has_all_classes and not family.has_edge:
+            share = problem.moments.weight / whole.problem.moments.weight
+            chord = Chord(problem, problem.settings.tol, hessian=share * whole.state.at.hessian)
+            point = (solution := solve(chord, point, problem.settings.max_iter)).point
+        if not (solution and solution.status == Status.CONVERGED):
+            solution = self._minimised(problem, point)
+        of = functools.partial(
+            _deviance, family=family, coefficients=problem.shaped(solution.point)
+        )
+        deviance = problem.basis.reduce(
+            rows.within([fold]), of, operator.add, extra=family.predictors
+        )
+        return deviance / self.folds[fold].moments.weight, solution.status == Status.CONVERGED
+
+    def _trial(
+        self, settings: Settings, whole: Solution, scored: list[tuple[float, bool]]
+    ) -> Trial:
+        scores, converged = zip(*scored, strict=True)
+        weights = np.array([self.folds[fold].moments.weight for fold in self._training])
+        coefficients = whole.problem.shaped(whole.problem.to_raw(whole.point))
+        return Trial(settings, coefficients, np.array(scores), weights, all(converged))
+
+
+def _deviance(rows: Block, family: Family, coefficients: Array) -> float:
+    """Infinite if a row's mean is outside the family's range."""
+    labels, is_known = rows.y, np.isin(rows.y, family.classes)
+    if family.classes:  # one that the training set lacks is as unlikely as any may be
+        labels = np.where(is_known, labels, family.classes[0])
+    loss = family.loss_and_slope(rows.predictors(coefficients), labels)[0]
+    if family.classes:
+        loss = np.clip(np.where(is_known, loss, np.inf), -math.log1p(-SUREST), -math.log(SUREST))
+    return float(np.nan_to_num(2 * rows.w @ loss, nan=math.inf, posinf=math.inf))
+
+
+def _has_turned(found: dict[int, Trial], latest: Settings) -> bool:
+    """Whether the deviance along this mix's path has kept rising, and is clearly past its best."""
+    path = [trial for trial in found.values() if trial.settings.elastic_net == latest.elastic_net]
+    best, last = min(path, key=lambda trial: trial.score), [t.score for t in path[-RISES - 1 :]]
+    return len(last) > RISES and last == sorted(last) and last[-1] > best.score + best.error
