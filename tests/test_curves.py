@@ -121,6 +121,15 @@ def test_intervals_tests_effects_and_updates_go_through_a_spline(df):
     assert_allclose(model.update(df.where("x > 0")).predict(ROWS), weighted.fittedvalues)
 
 
+def test_the_sql_of_a_curve_holds_a_long_input_only_once_for_each_column(df):
+    formula = "y ~ ns(round(pmin(pmax(t, 2), 9), 1), 4) + cut(row + 1e6, c(0, 1000123.5, Inf))"
+    model = ps.LinearRegression(formula=formula, handleInvalid="impute").fit(df)
+    assert len(model.toSQL("duckdb")) < 50_000
+    assert_allclose(predictions(model, df), model.predict(ROWS))
+    assert model.summary.coefficientTable.index[-1].endswith("(1000123.5,Inf]")
+    assert model.summary.waldTest("ns(round(pmin(pmax(t,2),9),1),4)").df == 4
+
+
 def test_scale_is_rs_and_is_never_learnt_again(df):
     model = ps.LinearRegression(formula="y ~ scale(t) + x", weightCol="t").fit(df)
     rows = ROWS.assign(scaled=(ROWS.t - ROWS.t.mean()) / ROWS.t.std())
@@ -151,7 +160,9 @@ def test_scale_is_rs_and_is_never_learnt_again(df):
         ("cut(x, c(3, 1, 2))", "must rise"),
         ("cut(x, 5)", r"qcut\(x, 10\)"),
         ("qcut(x)", r"Write qcut\(x, 10\)"),
-        ("log(ns(x, 2))", "not understood"),
+        ("log(ns(x, 2))", r"ns\(\) cannot stand here"),
+        ("poly(x, 2, 3)", r"Write poly\(x, 3\)"),
+        ("ns(x, 2, fills=TRUE)", "Write ns"),
     ],
 )
 def test_a_bad_curve_gets_a_short_error(df, term, message):

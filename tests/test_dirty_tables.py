@@ -162,9 +162,32 @@ def test_the_fills_are_the_models_until_it_is_told_to_refuse_gaps(df):
         ps.LinearRegression(formula="y ~ z").fit(df).setHandleInvalid("impute").transform(df)
 
 
-@pytest.mark.parametrize("side", ["x + is.na(x)", "ifelse(is.na(x), 0, x)", "x + qcut(x, 3)"])
+@pytest.mark.parametrize(
+    "side", ["x + is.na(x)", "ifelse(is.na(x), 0, x)", "x + qcut(x, 3)", "x + I(!is.na(x))"]
+)
 def test_gaps_that_the_formula_handles_get_no_second_indicator(df, side):
-    assert "x_missing" not in terms(imputing(f"y ~ {side}").fit(df))
+    model = imputing(f"y ~ {side}").fit(df)
+    assert "x_missing" not in terms(model)
+    assert ("80 of 'x'" in str(model.summary)) == side.startswith("x")
+
+
+def test_a_gap_in_a_branch_that_is_not_taken_excuses_no_bad_value(df):
+    model = imputing("y ~ ifelse(b == 'b1', log(cost), x)").fit(df)
+    assert np.isfinite(model.predict({"b": "b2", "cost": -1, "x": None}))
+    with pytest.raises(ValueError, match="undefined"):
+        model.predict({"b": "b1", "cost": -1, "x": None})
+
+
+def test_the_effect_of_a_gap_reaches_the_numbers_that_hold_its_category(df):
+    model = imputing("y ~ a + I(z * (a == 'a1'))").fit(df)
+    change = model.predict(ROWS.assign(a=None)) - model.predict(ROWS.assign(a="a1"))
+    assert model.marginalEffects(df).estimate["a_(missing)"] == pytest.approx(change.mean())
+
+
+def test_frequencies_below_one_pool_nothing_and_keep_their_quantiles(df):
+    stage = ps.LinearRegression(formula="y ~ job + qcut(z, 4)", maxLevels=99, regParam=1e-9)
+    light = stage.copy().setParams(weightCol="w", weightType="frequency")
+    assert terms(light.fit(df.withColumn("w", F.lit(1 / 512)))) == terms(stage.fit(df))
 
 
 @pytest.mark.parametrize(

@@ -125,11 +125,13 @@ def test_the_parts_of_a_date(engine):
         assert in_arrays({"d": "1960-02-28"}, f"{part}(d)") == value
 
 
-def test_a_model_keeps_the_time_zone_of_its_fit(spark, tmp_path):
+@pytest.mark.parametrize("zone", ["JST", "UT+9", "+09:00:00"])
+def test_a_model_keeps_the_time_zone_of_its_fit(spark, zone, tmp_path):
     df = spark.range(48).selectExpr("id AS row", "timestamp_seconds(1700000000 + 3600 * id) AS t")
-    with setting(spark, "spark.sql.session.timeZone", "Asia/Tokyo"):
+    with setting(spark, "spark.sql.session.timeZone", zone):
         rows = df.selectExpr("*", "hour(t) + 0D AS y").localCheckpoint()
         ps.LinearRegression(formula="y ~ hour(t)").fit(rows).save(str(tmp_path / "model"))
+    with setting(spark, "spark.sql.session.timeZone", "Asia/Tokyo"):
         local = rows.toPandas()
     model = ps.LinearModel.load(str(tmp_path / "model"))
     assert_allclose(predictions(model, df), local.y, atol=1e-9)
@@ -146,7 +148,8 @@ def test_a_model_keeps_the_time_zone_of_its_fit(spark, tmp_path):
         ("I(0 < x < 1)", "Join comparisons by &"),
         ('ifelse(x > 0, "a", "b")', "can only be compared"),
         ("ifelse(x > 0, 1)", "not understood"),
-        ("pmin(x, 1, na.rm=TRUE)", "not understood"),
+        ("pmin(x, 1, na.rm=TRUE)", "'na.rm' is not known"),
+        ("I(x %in% 1:3)", "cannot hold ':'"),
         ("round(" * 9 + "x" + ")" * 9, "too long"),
     ],
 )

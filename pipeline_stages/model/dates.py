@@ -11,7 +11,18 @@ import numpy as np
 
 from ..numerics.linalg.matrices import Array
 
-FIXED_OFFSET = re.compile(r"(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?")
+FIXED_OFFSET = re.compile(r"(?:UTC|GMT|UT)?([-+])(\d\d?):?(\d\d)?:?(\d\d)?")
+# The short names that Java, and so Spark, takes for a zone.
+ALIASES = dict(
+    pair.split("=")
+    for pair in """ACT=Australia/Darwin AET=Australia/Sydney AGT=America/Argentina/Buenos_Aires
+    ART=Africa/Cairo AST=America/Anchorage BET=America/Sao_Paulo BST=Asia/Dhaka CAT=Africa/Harare
+    CNT=America/St_Johns CST=America/Chicago CTT=Asia/Shanghai EAT=Africa/Addis_Ababa
+    ECT=Europe/Paris IET=America/Indiana/Indianapolis IST=Asia/Kolkata JST=Asia/Tokyo
+    MIT=Pacific/Apia NET=Asia/Yerevan NST=Pacific/Auckland PLT=Asia/Karachi PNT=America/Phoenix
+    PRT=America/Puerto_Rico PST=America/Los_Angeles SST=Pacific/Guadalcanal VST=Asia/Ho_Chi_Minh
+    EST=-05:00 MST=-07:00 HST=-10:00""".split()  # noqa: SIM905
+)
 DAY = 86_400  # seconds
 THURSDAY = 4  # days after Sunday, as the first of January 1970 was
 # The seconds since then that Python's calendar can show in any time zone.
@@ -20,10 +31,10 @@ EARLIEST, LATEST = -62_135_510_400, 253_402_214_399
 
 def zone_of(name: str) -> tzinfo:
     """As Spark names it: a region, or an offset."""
-    if offset := FIXED_OFFSET.fullmatch(name):
-        text = f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}"
-        return datetime.strptime(text, "%z").tzinfo or UTC
-    return ZoneInfo(name) if name not in ("", "Z", "UTC", "Etc/UTC") else UTC
+    if offset := FIXED_OFFSET.fullmatch(name := ALIASES.get(name, name)):
+        digits = "".join(f"{part or 0:0>2}" for part in offset.groups()[1:])
+        return datetime.strptime(offset[1] + digits, "%z").tzinfo or UTC
+    return ZoneInfo(name) if name not in ("", "Z", "UT", "UTC", "Etc/UTC") else UTC
 
 
 def offset_at(zone: tzinfo, second: int) -> int:

@@ -13,7 +13,7 @@ from ..numerics.linalg.matrices import Array, Matrix, column_sums, dense, unmixe
 from ..numerics.rows import Block, DataError
 from .columns import ColumnMaker
 from .encoding import Encoding, made_unique
-from .expressions import ZERO, Expression, call, has_gap, number, total
+from .expressions import NA, ZERO, Expression, call, has_gap, ifelse, number, total
 from .operations import STEPS, derivative
 from .predictor import EDGE, Predictor
 from .variables import FLAG_LEVELS, MISSING, NUMBER, OWN_LEVELS, Variable
@@ -190,14 +190,20 @@ def _quantities(expression: Expression) -> list[Expression]:
 def _at(expression: Expression, switch: Expression, level: str) -> Expression:
     """With a column, or a condition, held at one of its levels."""
 
+    def in_a_gap(node: Expression) -> Expression | None:
+        if node.kind == "fill" and switch in node.nodes():
+            value = node.arguments[0].replaced(in_a_gap)
+            return ifelse(call("is.na", value), node.arguments[1], value)
+        return NA if node == switch or (node.compared_text and switch in node.arguments) else None
+
     def held(node: Expression) -> Expression | None:
         if (compared := node.compared_text) and switch in node.arguments:
             return number((compared[1] == level) == (node.kind == "=="))
         if node == call("is.na", switch):
-            return number(level == MISSING)
+            return ZERO
         return number(float(level)) if node == switch and level not in OWN_LEVELS else None
 
-    return expression.replaced(held)
+    return expression.replaced(in_a_gap if level == MISSING else held)
 
 
 def _replaced(numbers: Matrix, places: Mapping[int, int]) -> Matrix:

@@ -298,10 +298,12 @@ class Encoding:
 
 
 def is_same_term(name: str, other: str) -> bool:
-    """With their variables in any order, and with or without C()."""
+    """With their variables in any order, and with or without spaces and C()."""
 
     def variables(text: str) -> list[str]:
-        return sorted(re.sub(r"^C\((.*)\)$", r"\1", piece) for piece in text.split(":"))
+        return sorted(
+            re.sub(r"^C\((.*)\)$", r"\1", piece) for piece in text.replace(" ", "").split(":")
+        )
 
     return variables(name) == variables(other)
 

@@ -158,8 +158,15 @@ def balanced(operation: str, operands: Sequence[Expression]) -> Expression:
 
 
 def has_gap(value: Expression) -> Expression:
-    """Whether a column that it reads is null or NaN."""
-    return balanced("|", [call("is.na", column(name)) for name in value.columns])
+    """Whether a column that it reads is null or NaN. A branch that is not taken reads none."""
+    gaps = []
+    for node in value.nodes(lambda node: node.kind == "ifelse"):
+        if node.is_column:
+            gaps.append(call("is.na", node))
+        elif node.kind == "ifelse":
+            test, (in_the_test, *in_the_branches) = node.arguments[0], map(has_gap, node.arguments)
+            gaps.append(ifelse(call("is.na", test), in_the_test, ifelse(test, *in_the_branches)))
+    return balanced("|", [*dict.fromkeys(gaps)] or [ZERO])
 
 
 def polynomial(x: Expression, coefficients: Sequence[Expression]) -> Expression:
@@ -169,3 +176,4 @@ def polynomial(x: Expression, coefficients: Sequence[Expression]) -> Expression:
 
 
 ZERO, ONE = number(0), number(1)
+NA = ZERO / ZERO  # a constant NaN would not equal itself

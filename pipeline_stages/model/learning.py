@@ -10,7 +10,6 @@ import numpy as np
 from ..numerics.rows import DataError, merge_optional
 from .curves import Curve, Learnt, Sample
 from .encoding import Encoding
-from .gaps import Indicator
 from .listing import listed
 from .roles import Roles
 from .variables import MISSING, OTHER, OTHER_OR_MISSING, Variable
@@ -68,13 +67,13 @@ def learnt_encoding(
     earlier_weight: float = 0.0,
 ) -> Encoding:
     """With its levels and parameters. To update a model, `declared` has those of earlier rows."""
-    found, filled, pooled = {}, Counter(declared.filled), dict(declared.pooled)
+    found, filled, pooled = {}, dict[str, int](), dict(declared.pooled)
     for (use, variable), (rows, weights) in zip(
         declared.read_categories().items(), levels, strict=True
     ):
         if [*rows] == [MISSING] and not variable.levels:
             raise _all_null(variable.expression.columns)
-        filled[variable.name] += round(rows.get(MISSING, 0))
+        filled[variable.name] = round(rows.get(MISSING, 0))
         if isinstance(use, int) and (rare := _rare_levels(variable, rows, roles)):
             count, earlier = round(sum(rows[level] for level in rare)), pooled.get(variable.name, 0)
             weights, pooled[variable.name] = _with_pooled(variable, weights, rare), earlier + count
@@ -90,15 +89,21 @@ def learnt_encoding(
         parameters += learnt.parameters
         unused += [] if learnt.columns is None else places[learnt.columns :]
         if curve.is_category:
-            filled[curve.name] += round(tally.gaps)
             variable = declared.variables[places[0]].bound(parameters)
             found[places[0]] = variable.with_levels(learnt.bins, roles.references.get(curve.name))
-        elif isinstance(curve, Indicator):
-            filled[curve.x.columns[0]] += round(tally.of_values.total)
+        name = curve.x.columns[0] if len(curve.x.columns) == 1 else curve.name
+        filled[name] = max(filled.get(name, 0), round(tally.gaps))
+        if curve.x.kind == "is.na" and earlier_weight:  # an update reads its numbers filled
+            filled[name] = round(tally.total)
 
     encoding = declared.with_contrasts(roles.keeps_every_level, roles.references, roles.free_terms)
     encoding = encoding.with_categories(found).with_parameters(parameters)
-    return replace(encoding, unused=tuple(unused), filled=dict(+filled), pooled=pooled)
+    return replace(
+        encoding,
+        unused=tuple(unused),
+        filled=dict(Counter(declared.filled) + Counter(filled)),
+        pooled=pooled,
+    )
 
 
 def _rare_levels(variable: Variable, rows: Mapping[str, float], roles: Roles) -> set[str]:
@@ -108,7 +113,8 @@ def _rare_levels(variable: Variable, rows: Mapping[str, float], roles: Roles) ->
     new = rows.keys() - {*variable.levels}
     if variable.other_code is not None:
         return new if OTHER_OR_MISSING in variable.levels else new - {MISSING}
-    common = [level for level in variable.in_order(new) if rows[level] >= roles.min_level_count]
+    least = roles.min_level_count if roles.min_level_count > 1 else 0  # a frequency may be below 1
+    common = [level for level in variable.in_order(new) if rows[level] >= least]
     common.sort(key=rows.__getitem__, reverse=True)  # which keeps ties in their order
     room = max(roles.max_levels - len(variable.levels), 0) if roles.max_levels else None
     return new.difference(common[:room])

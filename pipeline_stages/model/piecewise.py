@@ -10,6 +10,7 @@ from ..numerics.linalg.matrices import Array
 from .expressions import Expression, call
 
 LABEL_DIGITS = 6  # or more, where two edges would look alike
+SHORT_LABEL = 13  # characters
 
 
 def bin_values(x: Array, *edges: float) -> Array:
@@ -20,11 +21,17 @@ def bin_values(x: Array, *edges: float) -> Array:
 
 def bin_labels(edges: Sequence[float]) -> list[str]:
     """As R's cut has them, such as "(25,40]"."""
-    digits = range(LABEL_DIGITS, 18)
-    spellings = ([repr(float(f"{edge:.{d}g}")) for edge in edges] for d in digits)
+    spellings = ([_spelt(edge, digits) for edge in edges] for digits in range(LABEL_DIGITS, 18))
     distinct = next(texts for texts in spellings if len(set(texts)) == len(set(edges)))
     texts = [text.removesuffix(".0").replace("inf", "Inf") for text in distinct]
     return [f"({low},{high}]" for low, high in itertools.pairwise(texts)]
+
+
+def _spelt(edge: float, digits: int) -> str:
+    """Only a long fraction is rounded."""
+    if len(exact := repr(edge)) <= SHORT_LABEL:
+        return exact
+    return repr(float(f"{edge:.{max(digits, len(str(int(abs(edge)))))}g}"))
 
 
 def pieces_of[T](order: int, numbers: Sequence[T]) -> tuple[Sequence[T], list[Sequence[T]]]:

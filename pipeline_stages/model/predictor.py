@@ -16,7 +16,7 @@ from .fitted import FittedModel
 from .gaps import unfilled
 from .listing import listed
 from .terms import Term
-from .variables import Variable
+from .variables import WIDEN, Variable
 
 EDGE = 1e-9  # a predictor this little outside its range is on the edge, but for rounding
 UNSEEN_REMEDY = 'Set unseenLevels="average", or filter such rows out.'
@@ -190,6 +190,7 @@ class Predictor:
             return f"The offset from {names} is null, NaN or infinite. {REMEDY}"
         may_be_filled = not (variable.is_list or variable.is_filled)
         remedy = f"{REMEDY} {IMPUTING_REMEDY}" if may_be_filled else REMEDY
+        remedy = f"{WIDEN} {REMEDY}" if variable.has_outer_breaks else remedy
         return f"{variable.subject} {variable.fault}. {remedy}"
 
     def not_seen(self, categories: tuple[int, ...], where: str = "") -> tuple[str, str]:

@@ -35,6 +35,7 @@ WHOLE = "byte", "short", "integer", "long"
 NUMERIC_TYPES = *WHOLE, "float", "double", "decimal"
 # Past so many levels, a category in which nearly every row has its own is an id.
 FEW_LEVELS, NEARLY_ALL = 50, 0.99
+WIDEN = "The lowest break is outside too: begin with -Inf, and end with Inf."
 UNFILLED = "is infinite or undefined"  # said of a value that is bad, and is no gap
 
 
@@ -87,6 +88,11 @@ class Variable:
         return self.expression.kind == "bin"
 
     @property
+    def has_outer_breaks(self) -> bool:
+        ends = (self.expression.arguments[at].value for at in (1, -1))
+        return self.is_binned and any(map(math.isfinite, ends))
+
+    @property
     def is_indicator(self) -> bool:
         """Whether it is one that imputing has added."""
         return self.kind == NUMBER and self.expression.kind == "is.na"
@@ -107,9 +113,7 @@ class Variable:
         """How a message says that a row has no value of it."""
         if self.is_list:
             return "is null or has a null, NaN or infinity"
-        if self.is_binned and any(
-            math.isfinite(self.expression.arguments[at].value) for at in (1, -1)
-        ):
+        if self.has_outer_breaks:
             return "is outside its breaks" if self.is_filled else "is null or outside its breaks"
         if self.is_filled:
             return UNFILLED

@@ -175,10 +175,17 @@ def _ending(fitted: FittedModel, max_iter: int) -> str:
         case Status.SEPARATED if names:
             takes_firth = is_classifier and len(fit.coefficients) == 1 and fit.covariance
             firth = ", or firth=True" if takes_firth else ""
+            terms = (term for term in fitted.encoding.terms if {*names} & {*term.column_names()})
+            may_pool = any(variable.may_be_pooled for term in terms for variable in term.variables)
+            merge = (
+                "Merge such levels, as a higher minLevelCount does with rare ones,"
+                if may_pool
+                else "Leave such terms or rows out,"
+            )
             return (
                 f"{_separation(fit)} {listed(names)}: those coefficients have no proper estimate, "
-                "and no p-values. The predictions and the other terms stand. Merge such levels, "
-                f"as minLevelCount does with rare ones, or {penalise}{firth}."
+                "and no p-values. New rows that have them are predicted with certainty. The other "
+                f"terms stand. {merge} or {penalise}{firth}."
             )
         case Status.SEPARATED:
             return (

@@ -62,7 +62,7 @@ def updated(
     schema = Schema(df)
     schema.check_as_fitted(encoding.response, "labelCol")
     source = Source(
-        df, schema, roles, with_indicators(encoding) if encoding.imputes else encoding
+        df, schema, roles, with_indicators(encoding, roles.pools) if encoding.imputes else encoding
     ).checked()
     limits = Limits(MAX_FEATURES, REFIT, MAX_BLOCK_BYTES // 4)
     layout = source.layout(limits)

@@ -17,7 +17,7 @@ MAX_BINS = 200
 class Cut(Curve):
     """R's. It learns nothing, and a value outside its breaks has no bin."""
 
-    function, usage = "cut", "x, c(-Inf, 25, 40, Inf)), or for bins of equal counts qcut(x, 10"
+    function, usage = "cut", "cut(x, c(-Inf, 25, 40, Inf)), or for bins of equal counts qcut(x, 10)"
     is_category = True
     parameter_count, learns = 0, False
 
@@ -39,7 +39,7 @@ class Cut(Curve):
 class QuantileCut(QuantileCurve):
     """Bins of equal counts, as far as ties allow. The outer ones are open."""
 
-    function, usage = "qcut", "x, 10"
+    function, usage = "qcut", "qcut(x, 10)"
     is_category = True
 
     bins: int

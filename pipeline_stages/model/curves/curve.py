@@ -39,7 +39,7 @@ class Curve:
     """
 
     function: ClassVar[str] = ""  # that a formula calls
-    usage: ClassVar[str] = "x"  # between that call's brackets
+    usage: ClassVar[str] = ""  # for messages, if that call takes more than x
     is_category: ClassVar[bool] = False  # whose one column numbers its levels
 
     name: str  # as written
@@ -48,20 +48,23 @@ class Curve:
 
     @staticmethod
     def kinds() -> dict[str, type[Curve]]:
-        kinds = [Curve]
-        for kind in kinds:  # which grows as it is read
-            kinds += kind.__subclasses__()
-        return {kind.function: kind for kind in kinds if kind.function}
+        """All that a formula may call, by their function."""
+
+        def below(parent: type[Curve]) -> list[type[Curve]]:
+            return [parent, *(*below(child) for child in parent.__subclasses__())]
+
+        return {kind.function: kind for kind in below(Curve) if kind.function}
 
     @classmethod
     def called(
         cls, name: str, x: Expression, arguments: Sequence[Any], keywords: Mapping[str, Any]
     ) -> Curve:
         try:
-            return cls(name, x, *arguments, **keywords)
+            return cls(name, x, *arguments, **keywords, fills=False)
         except TypeError:
+            usage = cls.usage or f"{cls.function}(x)"
             raise ValueError(
-                f"The formula's {name[:60]!r} is not understood. Write {cls.function}({cls.usage})."
+                f"The formula's {name[:60]!r} is not understood. Write {usage}."
             ) from None
 
     @property

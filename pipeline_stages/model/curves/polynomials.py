@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -38,10 +38,10 @@ class Scale(Curve):
 class Poly(Curve):
     """Polynomials that are orthonormal over the training rows or, if `raw`, plain powers."""
 
-    function, usage = "poly", "x, degree"
+    function, usage = "poly", "poly(x, 3)"
 
     degree: int = 1
-    raw: bool = False
+    raw: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         self.check_whole("the degree", self.degree, 1, MAX_DEGREE)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 lazy import scipy
@@ -19,13 +20,8 @@ CUBIC = 4  # coefficients
 
 
 @dataclass(frozen=True)
-class NaturalSpline(QuantileCurve):
-    """Cubic between its knots, and straight beyond the training range."""
-
-    function, usage = "ns", "x, df) or ns(x, knots=c(...)"
-    order = CUBIC  # the coefficients of a piece
-    tail_order = 2  # and of those beyond the range
-    columns_without_knots = 1
+class Spline(QuantileCurve):
+    tail_order: ClassVar[int]  # the coefficients of a piece beyond the training range
 
     df: int | None = None
     knots: float | tuple[float, ...] | None = None
@@ -35,6 +31,15 @@ class NaturalSpline(QuantileCurve):
             raise ValueError(f"{self.name!r} has both df and knots. Give only one of them.")
         columns = self.columns if self.df is None else self.df
         self.check_whole("df", columns, self.columns_without_knots, MAX_COLUMNS)
+
+    @property
+    def order(self) -> int:
+        """The coefficients of a piece."""
+        raise NotImplementedError
+
+    @property
+    def columns_without_knots(self) -> int:
+        raise NotImplementedError
 
     @property
     def knot_count(self) -> int:
@@ -90,6 +95,18 @@ class NaturalSpline(QuantileCurve):
         return np.asarray(knots[(knots > low) & (knots < high) & (earlier_ties < self.order)])
 
     def _spline(self, knots: Array) -> scipy.interpolate.BSpline:
+        """Its columns, on all these knots."""
+        raise NotImplementedError
+
+
+class NaturalSpline(Spline):
+    """Cubic between its knots, and straight beyond the training range."""
+
+    function, usage = "ns", "ns(x, 4) or ns(x, knots=c(30, 60))"
+    order, tail_order = CUBIC, 2
+    columns_without_knots = 1
+
+    def _spline(self, knots: Array) -> scipy.interpolate.BSpline:
         """The combinations of B-splines that do not bend at either end."""
         free = _b_splines(knots, self.order)
         bends = free(knots[[0, -1]], 2)
@@ -99,10 +116,10 @@ class NaturalSpline(QuantileCurve):
 
 
 @dataclass(frozen=True)
-class BSpline(NaturalSpline):
+class BSpline(Spline):
     """Of any degree. Beyond the training range it holds its end values."""
 
-    function, usage = "bs", "x, df) or bs(x, knots=c(...), degree=3"
+    function, usage = "bs", "bs(x, 5) or bs(x, knots=c(30, 60), degree=3)"
     tail_order = 1
 
     degree: int = 3
@@ -112,11 +129,11 @@ class BSpline(NaturalSpline):
         super().__post_init__()
 
     @property
-    def order(self) -> int:  # type: ignore[override]
+    def order(self) -> int:
         return int(self.degree) + 1
 
     @property
-    def columns_without_knots(self) -> int:  # type: ignore[override]
+    def columns_without_knots(self) -> int:
         return int(self.degree)
 
     def _spline(self, knots: Array) -> scipy.interpolate.BSpline:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..expressions import (
     COMPARISONS,
     DATE_PARTS,
+    NA,
     NUMBER,
     TEXT,
     Expression,
@@ -28,7 +29,7 @@ TOKEN = re.compile(
 NEGATION, COMPARISON, SIGN = 3, 4, 8
 PRECEDENCE = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, COMPARISON), "+": 5, "-": 5, "*": 6}
 PRECEDENCE |= {"/": 6, "%%": 7, "%/%": 7, "%in%": 7, "^": 9, "**": 9}
-CONSTANTS = {"TRUE": number(1), "FALSE": number(0), "Inf": number(math.inf), "NA": call("/", 0, 0)}
+CONSTANTS = {"TRUE": number(1), "FALSE": number(0), "Inf": number(math.inf), "NA": NA}
 KNOWN = "I", *FUNCTIONS, "ceiling", "round", "pmin", "pmax", "ifelse", *DATE_PARTS
 MAX_DEPTH, MAX_NODES, MAX_DIGITS = 100, 20_000, 15
 KEYWORD, PI = "keyword", "pi"
@@ -47,17 +48,14 @@ def parse(text: str, wrappers: Collection[str] = (), resolve: Callable[[str], st
         reader = _Reader(text, resolve)
         top = reader.read(0)
         if reader.unread:
-            raise SyntaxError
+            raise SyntaxError(f"It cannot hold {reader.unread[-1][:20]!r} there.")
         wrapper = top.kind if top.kind in wrappers else ""
         inner, *rest = top.arguments if wrapper else [top]
         expression = _checked(inner, depth=0)
         arguments = tuple(_constant(node) for node in rest if node.kind != KEYWORD)
         keywords = tuple((n.value, _constant(n.arguments[0])) for n in rest if n.kind == KEYWORD)
     except SyntaxError as error:
-        cause = error.msg or (
-            f"Beside R's operators it may hold {' '.join(KNOWN)}, and around all of it one of "
-            f"{' '.join(wrappers)}. Compute anything else as a column first."
-        )
+        cause = error.msg or "Check its brackets and operators, and put odd names in backticks."
         raise ValueError(f"The formula's {text[:60]!r} is not understood. {cause}") from None
     if next(itertools.islice(nodes_written_out(expression), MAX_NODES, None), None):
         raise ValueError(f"The formula's {text[:60]!r} is too long. Compute it as a column first.")
@@ -106,7 +104,7 @@ class _Reader:
                 return self._call(token) if self.unread[-1:] == ["("] else self._named(token)
             case _ if re.match(r"\.?\d", token):
                 return number(float(token.rstrip("L")))
-        raise SyntaxError
+        raise SyntaxError(f"It cannot hold {token[:20]!r} there.")
 
     def _named(self, name: str) -> Expression:
         """As in R, a column may hide pi, but not TRUE."""
@@ -126,15 +124,21 @@ class _Reader:
         return call(name, *arguments)
 
     def _next(self, among: str = "") -> str:
-        if not self.unread or (among and self.unread[-1] not in [*among]):
+        if not self.unread:
             raise SyntaxError
+        if among and self.unread[-1] not in [*among]:
+            raise SyntaxError(f"It cannot hold {self.unread[-1][:20]!r} there.")
         return self.unread.pop()
 
 
 def _checked(node: Expression, depth: int) -> Expression:
     """In the operations that the evaluators have."""
-    if depth > MAX_DEPTH or (node.kind == NUMBER and not math.isfinite(node.value)):
-        raise SyntaxError
+    if depth > MAX_DEPTH:
+        raise SyntaxError("It is nested too deeply. Compute it as a column first.")
+    if node.kind == NUMBER and not math.isfinite(node.value):
+        raise SyntaxError("Only the breaks of cut may be infinite.")
+    if node.kind == KEYWORD:
+        raise SyntaxError(f"The argument {node.value[:20]!r} is not known. Leave it out.")
     if not node.arguments:
         return node
     kind, written = node.kind, node.arguments
@@ -163,7 +167,12 @@ def _checked(node: Expression, depth: int) -> Expression:
             return call(kind, x)
         case _, [left, right] if kind in PRECEDENCE:
             return call(kind, left, right)
-    raise SyntaxError
+    if kind in KNOWN:
+        raise SyntaxError(f"Check the arguments of {kind}().")
+    raise SyntaxError(
+        f"{kind[:20]}() cannot stand here. Inside a term, use {' '.join(KNOWN)}, "
+        "or compute it as a column first."
+    )
 
 
 def _as_condition(value: Expression) -> Expression:

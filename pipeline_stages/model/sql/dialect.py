@@ -15,6 +15,7 @@ from ..variables import TIMESTAMP, Column
 PLAIN = re.compile(r"[A-Za-z0-9_ .,:/+|-]*")  # text that no engine could misread in quotes
 # Beyond this a number counts as infinite. It lies just under the exponentials that dialects cap.
 LARGEST = 8e307
+LONGEST_SQL = 2**22  # characters, of one term
 ZONED_DAYS = range(-25_567, 47_482)  # 1900 to 2099, for an engine that knows no time zones
 
 
@@ -82,7 +83,7 @@ class Dialect:
             return self.sql(t"CAST({value} AS TIMESTAMP)")
         second, zone = self.sql(t"EXTRACT(EPOCH FROM {value})"), dates.zone_of(column.zone)
         if zone.utcoffset(None) is None:  # it is a region
-            return self.sql(t"timezone({column.zone}, to_timestamp({second}))")
+            return self.sql(t"timezone({str(zone)}, to_timestamp({second}))")
         return self.sql(t"timezone('UTC', to_timestamp({second} + {dates.offset_at(zone, 0)}))")
 
     def zone_offset(self, second: Sql, column: Column) -> Sql:
@@ -115,6 +116,8 @@ class Dialect:
 
     def let(self, value: Sql, body: Callable[[Sql], Sql]) -> Sql:
         """`body` of a value that it holds several times, computed once where that is possible."""
+        if body(Sql("\0")).count("\0") * len(value) > LONGEST_SQL:
+            raise ValueError("A term is too long for this dialect. Compute its input as a column.")
         return body(value)
 
     def code(self, text: Sql, levels: Sequence[str]) -> Sql:

@@ -32,6 +32,8 @@ from .spark import SPARK
 # SQL has no normal distribution. Its tail times exp(z^2 / 2) (|z| + TAIL_CENTRE) is so smooth in
 # (|z| - TAIL_CENTRE) / (|z| + TAIL_CENTRE) that a polynomial gives it to 13 digits.
 TAIL_CENTRE, TAIL_DEGREE = 5.0, 20
+# These hold their first argument several times, so a long one is computed once, and named.
+REPEATING, SHORT_SQL = ("spline", "bin", "round", "floor", "pmin", "pmax", "%%", "%/%"), 200
 SMALL_HAZARD = 2e-5  # below this, 1 - exp(-h) keeps more digits as its series
 
 
@@ -42,6 +44,18 @@ class Writer:
 
     def value(self, expression: Expression) -> Sql:
         """As a double. It is null or NaN where R's is NaN, and where R divides by zero."""
+        if expression.kind in REPEATING and all(
+            a.kind in (NUMBER, SQL) for a in expression.arguments[1:]
+        ):
+            x, *constants = expression.arguments
+            if len(value := self.value(x)) > SHORT_SQL:
+                return self.dialect.let(
+                    value,
+                    lambda name: self._written(call(expression.kind, written(name), *constants)),
+                )
+        return self._written(expression)
+
+    def _written(self, expression: Expression) -> Sql:
         dialect, node = self.dialect, defined(expression)
         if node.kind == COLUMN:
             return dialect.as_number(*self.column(node.value))

@@ -58,9 +58,9 @@ class Histogram:
 
     def _around(self, shares: Array) -> tuple[Array, Array, Array]:
         """The buckets of the rows on both sides of each quantile, and its way between the two."""
-        ends = np.cumsum(self.sums[0])
+        ends = np.cumsum(self.sums[0] / min(self.sums[0].min(), 1))  # no value is less than one row
         # As in R, a rank that only rounding keeps from a whole number is that number.
-        ranks = max(ends[-1] - 1, 0) * shares
+        ranks = (ends[-1] - 1) * shares
         whole = np.floor(ranks * (1 + 4 * np.finfo(float).eps))
         before, after = np.minimum(
             np.searchsorted(ends, [whole, whole + 1], "right"), len(ends) - 1

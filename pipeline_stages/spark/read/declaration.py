@@ -24,7 +24,9 @@ def declared_encoding(schema: Schema, roles: Roles) -> Encoding:
     if roles.absorbed:
         factor = Factor.of_column(schema.field(roles.absorbed, "absorbCol").name)
         encoding = replace(encoding, absorbed=_category(schema, factor, "absorbCol"))
-    encoding = imputing(encoding, curves) if roles.imputes else encoding.with_curves(curves)
+    encoding = (
+        imputing(encoding, curves, roles.pools) if roles.imputes else encoding.with_curves(curves)
+    )
     categories = [v.name for v in (*encoding.variables, encoding.response) if v.is_category]
     for name in roles.references:
         if not any(schema.is_same(name, category) for category in categories):

@@ -80,6 +80,7 @@ class Encoder:
         for at, variable in [*enumerate(encoding.variables)][encoding.read_count :]:
             value = encoding.of_curve_inputs(variable.expression)
             if variable.is_category:
+                # A bin that merged with its neighbour has no level, and no row can fall in it.
                 codes = [variable.code(k) or 0 for k in range(1, len(value.arguments))]
                 bins[at] = value, np.array([variable.gap_code, *codes], np.int32)
             else:

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from ...model.encoding import RESPONSE, Encoding
 from ...model.listing import listed
-from ...model.variables import UNFILLED, is_like_an_id
+from ...model.variables import UNFILLED, WIDEN, is_like_an_id
 from ...numerics.rows import FOLD, DataError, FeatureError, LabelError
 from . import audit as kinds
 from .audit import Audit
@@ -17,7 +17,7 @@ from .tally import TOO_MANY_LEVELS
 
 SKIP = 'Fill them, or set handleInvalid="skip".'
 IMPUTE = 'Fill them, or set handleInvalid="skip". To fill nulls and NaN, set it to "impute".'
-NO_GAP = "Only a column's null or NaN is a gap. Make such values null, or filter them out."
+NO_GAP = "Only a column's null or NaN is a gap. Make these null, or filter them out, first."
 POOL = "To keep its commonest levels and pool the others, set maxLevels or minLevelCount."
 MOST_SHOWN = 3
 
@@ -102,6 +102,7 @@ def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout)
         case kinds.MISSING_LEVEL, position:
             use, variable = [*source.categories.items()][position]
             remedy = SKIP if use == RESPONSE else NO_GAP if imputes else IMPUTE
+            remedy = f"{WIDEN} {SKIP}" if variable.has_outer_breaks else remedy
             return f"{variable.subject} {variable.fault} {rows}. {remedy}"
         case kinds.MISSING_FEATURE, part, position if source.parts[part][0].is_list:
             return f"{_slot(source, part, position)} is null, NaN or infinite {rows}. {of_a_vector}"
