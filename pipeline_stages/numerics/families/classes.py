@@ -69,7 +69,7 @@ class Classes(Family):
         sign = 1.0 - 2.0 * (y == self.classes[1])
         wrong = sign * eta[:, 0]  # the log-odds of the other class
         odds = np.exp(-np.abs(wrong))
-        slope = sign * np.where(wrong > 0, 1.0, odds) / (1 + odds)
+        slope = sign * np.maximum(odds, wrong > 0) / (1 + odds)  # which is quicker than a branch
         return np.maximum(wrong, 0) + np.log1p(odds), slope[:, None], odds
 
     def _of_many(self, eta: Array, y: Array) -> tuple[Array, Array, Array, Array]:

@@ -9,10 +9,10 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,23 @@ NO_PENALTY = 1e-6  # stands in for zero, beside the summed loss
 RISES = 3  # of the deviance in a row, after which a wide default path ends
 MANY_ROWS = 100_000  # passes over fewer cost little, and buy more digits
 SUREST = 1e-5  # as in cv.glmnet, no held-out class counts as surer than this, or as less likely
+
+
+class HeldOut(NamedTuple):
+    """What the fit of one training set gives."""
+
+    deviance: float  # of the fold that it leaves out
+    converged: bool
+    departure: Array | float  # from the fit of all rows, which changes little along the path
+
+
+@dataclass
+class Stretch:
+    """A run of grid points of one mix, from its strongest penalty to its weakest."""
+
+    ahead: list[int]
+    latest: tuple[int, Solution] | None = None  # a point whose training sets are yet to be fitted
+    departures: dict[int, Array | float] = field(default_factory=dict)  # by fold
 
 
 @dataclass(frozen=True)
@@ -77,25 +94,21 @@ class PathSearch:
     def run(self, grid: Sequence[Settings], may_end_early: bool = False) -> list[Trial]:
         """The trials in the order of the `grid`. Wide rows may leave out its weakest penalties."""
         stretches, found, folds = self._stretches(grid), dict[int, Trial](), [*self._training]
-        latest: dict[int, tuple[int, Solution]] = {}  # by stretch: a grid point, and all rows' fit
-        while latest or any(stretches):
+        while any(stretch.ahead or stretch.latest for stretch in stretches):
             self.folding.data.announce(f"{len(found)} of {len(grid)} penalties tried")
-            following = {k: stretch.pop(0) for k, stretch in enumerate(stretches) if stretch}
-            tasks: list[Callable[[SharedRows], Any]] = [
-                functools.partial(
-                    self._fit_all_rows, grid[at], latest[k][1] if k in latest else None
-                )
-                for k, at in following.items()
-            ]
-            pairs = itertools.product(latest.values(), folds)
-            tasks += [functools.partial(self._score, whole, fold) for (_, whole), fold in pairs]
-            results = iter(self.folding.together(tasks))
-            fitted = {k: (at, next(results)) for k, at in following.items()}
-            for k, (at, whole) in latest.items():
-                found[at] = self._trial(grid[at], whole, [next(results) for _ in folds])
-                if may_end_early and not self._is_narrow and _has_turned(found, grid[at]):
-                    stretches[k].clear()
-            latest = fitted
+            results = iter(self.folding.together([*self._tasks(s, grid) for s in stretches]))
+            for stretch in stretches:
+                has_turned = False
+                if stretch.latest:
+                    (at, whole), held_out = stretch.latest, {fold: next(results) for fold in folds}
+                    found[at] = self._trial(grid[at], whole, [*held_out.values()])
+                    stretch.departures = {fold: one.departure for fold, one in held_out.items()}
+                    has_turned = (
+                        may_end_early and not self._is_narrow and _has_turned(found, grid[at])
+                    )
+                stretch.latest = (stretch.ahead.pop(0), next(results)) if stretch.ahead else None
+                if has_turned:
+                    stretch.ahead, stretch.latest = [], None
         return [found[at] for at in sorted(found)]
 
     def refit(self, trial: Trial) -> Fit:
@@ -152,12 +165,23 @@ class PathSearch:
         gradient = problem.loss_and_gradient(problem.shaped(point))[1] / moments.weight
         return gradient[:, 1:]
 
-    def _stretches(self, grid: Sequence[Settings]) -> list[list[int]]:
-        """Runs of grid points of one mix, each from its strongest penalty to its weakest."""
+    def _stretches(self, grid: Sequence[Settings]) -> list[Stretch]:
         order = sorted(range(len(grid)), key=lambda at: (grid[at].elastic_net, -grid[at].reg_param))
         paths = [[*run] for _, run in itertools.groupby(order, lambda at: grid[at].elastic_net)]
         cuts = max(STRETCHES // len(paths), 1) if self._is_narrow else 1
-        return [part.tolist() for path in paths for part in np.array_split(path, cuts)]
+        return [Stretch(part.tolist()) for path in paths for part in np.array_split(path, cuts)]
+
+    def _tasks(
+        self, stretch: Stretch, grid: Sequence[Settings]
+    ) -> Iterator[Callable[[SharedRows], Any]]:
+        """Each training set at its latest point, and then all rows at the next."""
+        whole = stretch.latest[1] if stretch.latest else None
+        if whole:
+            for fold in self._training:
+                departure = stretch.departures.get(fold, 0.0)
+                yield functools.partial(self._held_out, whole, fold, departure)
+        if stretch.ahead:
+            yield functools.partial(self._fit_all_rows, grid[stretch.ahead[0]], whole)
 
     def _at(self, problem: Problem, settings: Settings) -> Problem:
         """Under the penalty of `settings`."""
@@ -188,54 +212,59 @@ class PathSearch:
 
     def _loosened(self, problem: Problem) -> Problem:
         """Newton's `tol` bounds the distance in all coefficients together, and here in each."""
-        tol = (
-            problem.settings.tol
-            * math.sqrt(len(problem.free))
-            * min(problem.moments.rows / MANY_ROWS, 1)
-        )
-        return (
-            replace(problem, settings=replace(problem.settings, tol=tol))
-            if self._is_narrow
-            else problem
+        if not self._is_narrow:
+            return problem
+        slack = math.sqrt(len(problem.free)) * min(problem.moments.rows / MANY_ROWS, 1)
+        return replace(
+            problem, settings=replace(problem.settings, tol=problem.settings.tol * slack)
         )
 
-    def _score(self, whole: Solution, fold: int, rows: SharedRows) -> tuple[float, bool]:
-        """The held-out deviance of one training set's fit, and whether that has converged."""
-        training = rows.within(self.folds.keys() - {fold})
-        problem = self._loosened(
-            self._at(replace(self._training[fold], data=training), whole.problem.settings)
+    def _held_out(
+        self, whole: Solution, fold: int, departure: Array | float, rows: SharedRows
+    ) -> HeldOut:
+        training = replace(self._training[fold], data=rows.within(self.folds.keys() - {fold}))
+        problem, family = (
+            self._loosened(self._at(training, whole.problem.settings)),
+            training.family,
         )
-        family, has_all_classes = problem.family, problem.family == whole.problem.family
-        start = whole.problem.shaped(whole.point)
-        start = (
-            start
-            if has_all_classes
-            else start[np.isin(whole.problem.family.classes, family.classes)]
-        )
-        # A feature that the training set lacks has no coefficient there.
-        is_estimated = np.isin(np.arange(start.size), self._training[fold].free)
-        point, solution = np.where(is_estimated, start.ravel(), 0), None
-        if self._is_narrow and has_all_classes and not family.has_edge:
-            share = problem.moments.weight / whole.problem.moments.weight
-            chord = Chord(problem, problem.settings.tol, hessian=share * whole.state.at.hessian)
-            point = (solution := solve(chord, point, problem.settings.max_iter)).point
-        if not (solution and solution.status == Status.CONVERGED):
-            solution = self._minimised(problem, point)
+        # The training set may lack a class, or a feature.
+        shared = whole.problem.shaped(whole.point)
+        if family != whole.problem.family:
+            shared = shared[np.isin(whole.problem.family.classes, family.classes)]
+        start = np.where(np.isin(np.arange(shared.size), training.free), shared.ravel(), 0)
+        solution = self._near(whole, problem, start + departure)
+
         of = functools.partial(
             _deviance, family=family, coefficients=problem.shaped(solution.point)
         )
-        deviance = problem.basis.reduce(
-            rows.within([fold]), of, operator.add, extra=family.predictors
+        deviance = problem.basis.reduce(rows.within([fold]), of, operator.add, extra=len(shared))
+        # Under other links, a start that no fit has tried may lie outside their domain.
+        departure = (
+            solution.point - start if family.link.is_logarithmic or family.is_quadratic else 0.0
         )
-        return deviance / self.folds[fold].moments.weight, solution.status == Status.CONVERGED
+        weight = self.folds[fold].moments.weight
+        return HeldOut(deviance / weight, solution.status == Status.CONVERGED, departure)
 
-    def _trial(
-        self, settings: Settings, whole: Solution, scored: list[tuple[float, bool]]
-    ) -> Trial:
-        scores, converged = zip(*scored, strict=True)
+    def _near(self, whole: Solution, problem: Problem, start: Array) -> Solution:
+        """The minimum, with the Hessian of all rows for as long as that serves."""
+        if (
+            self._is_narrow
+            and problem.family == whole.problem.family
+            and not problem.family.has_edge
+        ):
+            share = problem.moments.weight / whole.problem.moments.weight
+            chord = Chord(problem, problem.settings.tol, hessian=share * whole.state.at.hessian)
+            solution = solve(chord, start, problem.settings.max_iter)
+            if solution.status == Status.CONVERGED:
+                return solution
+            start = solution.point
+        return self._minimised(problem, start)
+
+    def _trial(self, settings: Settings, whole: Solution, held_out: list[HeldOut]) -> Trial:
+        scores = np.array([one.deviance for one in held_out])
         weights = np.array([self.folds[fold].moments.weight for fold in self._training])
         coefficients = whole.problem.shaped(whole.problem.to_raw(whole.point))
-        return Trial(settings, coefficients, np.array(scores), weights, all(converged))
+        return Trial(settings, coefficients, scores, weights, all(o.converged for o in held_out))
 
 
 def _deviance(rows: Block, family: Family, coefficients: Array) -> float:
