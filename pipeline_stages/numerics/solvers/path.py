@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -48,7 +48,6 @@ class HeldOut(NamedTuple):
 
     deviance: float  # of the fold that it leaves out
     converged: bool
-    departure: Array | float  # from the fit of all rows, which changes little along the path
 
 
 @dataclass
@@ -57,7 +56,6 @@ class Stretch:
 
     ahead: list[int]
     latest: tuple[int, Solution] | None = None  # a point whose training sets are yet to be fitted
-    departures: dict[int, Array | float] = field(default_factory=dict)  # by fold
 
 
 @dataclass(frozen=True)
@@ -100,9 +98,8 @@ class PathSearch:
             for stretch in stretches:
                 has_turned = False
                 if stretch.latest:
-                    (at, whole), held_out = stretch.latest, {fold: next(results) for fold in folds}
-                    found[at] = self._trial(grid[at], whole, [*held_out.values()])
-                    stretch.departures = {fold: one.departure for fold, one in held_out.items()}
+                    (at, whole), held_out = stretch.latest, [next(results) for _ in folds]
+                    found[at] = self._trial(grid[at], whole, held_out)
                     has_turned = (
                         may_end_early and not self._is_narrow and _has_turned(found, grid[at])
                     )
@@ -178,8 +175,7 @@ class PathSearch:
         whole = stretch.latest[1] if stretch.latest else None
         if whole:
             for fold in self._training:
-                departure = stretch.departures.get(fold, 0.0)
-                yield functools.partial(self._held_out, whole, fold, departure)
+                yield functools.partial(self._held_out, whole, fold)
         if stretch.ahead:
             yield functools.partial(self._fit_all_rows, grid[stretch.ahead[0]], whole)
 
@@ -219,9 +215,7 @@ class PathSearch:
             problem, settings=replace(problem.settings, tol=problem.settings.tol * slack)
         )
 
-    def _held_out(
-        self, whole: Solution, fold: int, departure: Array | float, rows: SharedRows
-    ) -> HeldOut:
+    def _held_out(self, whole: Solution, fold: int, rows: SharedRows) -> HeldOut:
         training = replace(self._training[fold], data=rows.within(self.folds.keys() - {fold}))
         problem, family = (
             self._loosened(self._at(training, whole.problem.settings)),
@@ -232,18 +226,14 @@ class PathSearch:
         if family != whole.problem.family:
             shared = shared[np.isin(whole.problem.family.classes, family.classes)]
         start = np.where(np.isin(np.arange(shared.size), training.free), shared.ravel(), 0)
-        solution = self._near(whole, problem, start + departure)
+        solution = self._near(whole, problem, start)
 
         of = functools.partial(
             _deviance, family=family, coefficients=problem.shaped(solution.point)
         )
         deviance = problem.basis.reduce(rows.within([fold]), of, operator.add, extra=len(shared))
-        # Under other links, a start that no fit has tried may lie outside their domain.
-        departure = (
-            solution.point - start if family.link.is_logarithmic or family.is_quadratic else 0.0
-        )
         weight = self.folds[fold].moments.weight
-        return HeldOut(deviance / weight, solution.status == Status.CONVERGED, departure)
+        return HeldOut(deviance / weight, solution.status == Status.CONVERGED)
 
     def _near(self, whole: Solution, problem: Problem, start: Array) -> Solution:
         """The minimum, with the Hessian of all rows for as long as that serves."""
