@@ -11,7 +11,6 @@ from support import ROOT, estimates, policies, predictions, recorded, table
 
 import pipeline_stages as ps
 
-pytestmark = pytest.mark.contract
 ROWS = policies()
 IN_R, R_ROWS = recorded("curves.tsv"), pd.read_csv(ROOT / "tests/recorded/curve_rows.csv")
 
@@ -37,6 +36,7 @@ def test_curves_are_rs_on_ties_and_beyond_the_range(r_rows, side):
         assert_allclose(estimates(model), coefficients, rtol=1e-7)
 
 
+@pytest.mark.contract
 def test_all_is_learnt_in_one_pass_and_alike_for_any_partitioning(spark, distributed):
     rows = ROWS.assign(gappy=ROWS.z.where(ROWS.row % 7 > 0))
     formula = "y ~ ns(x, 3) + bs(gappy, 4) + poly(t, 2) + qcut(cost, 3) * a + cut(z, c(-9, 0, 9))"
@@ -78,6 +78,7 @@ def test_a_value_outside_the_breaks_is_invalid_and_is_never_filled(df):
     assert stage.setHandleInvalid("skip").fit(df).summary.numSkipped == outside
 
 
+@pytest.mark.contract
 def test_crowded_times_take_one_more_pass_for_their_quantiles(spark):
     random = np.random.default_rng(0)
     x = np.r_[1.7e9 + random.random(60_000), np.exp(random.uniform(0, 21, 140_000))] - 1e3
@@ -100,6 +101,7 @@ def test_frequencies_count_as_rows_and_precisions_do_not(spark, df):
     pd.testing.assert_frame_equal(found.summary.coefficientTable, expected.summary.coefficientTable)
 
 
+@pytest.mark.contract
 def test_intervals_tests_effects_and_updates_go_through_a_spline(df):
     model = ps.LinearRegression(formula="y ~ bs(x, 5) * b + floor(t)", lowerCol="low").fit(df)
     expected = smf.ols("y ~ bs(x, df=5) * b + np.floor(t)", ROWS).fit()
@@ -170,6 +172,7 @@ def test_a_bad_curve_gets_a_short_error(df, term, message):
         ps.LinearRegression(formula=f"y ~ {term}").fit(df)
 
 
+@pytest.mark.contract
 def test_the_manuals_new_term_works_everywhere(df, tmp_path):
     page = (ROOT / "docs/architecture.md").read_text()
     exec(

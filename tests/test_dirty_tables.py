@@ -12,7 +12,6 @@ from support import LOGISTIC, STAGES, estimates, policies, predictions, table
 
 import pipeline_stages as ps
 
-pytestmark = pytest.mark.contract
 CLEAN = policies()
 JOBS = np.array(
     ["clerk"] * 200 + ["nurse"] * 100 + ["cook"] * 45 + ["baker"] * 45 + [*"qrstuvwxyz"]
@@ -49,6 +48,7 @@ def df(spark):
     return rows.withColumn("x", F.expr("if(row % 10 = 0, double('nan'), x)")).localCheckpoint()
 
 
+@pytest.mark.contract
 def test_gaps_take_their_variables_mean_an_indicator_or_a_level(df, tmp_path):
     model = imputing("y ~ x + log(t) + n + z + a + flag").fit(df)
     rows = mended(ROWS, x=ROWS.x, log_t=np.log(ROWS.t), n=ROWS.n.astype(float))
@@ -105,6 +105,7 @@ def test_a_gap_in_a_column_that_had_none_takes_the_mean_or_the_average(spark, df
     assert np.isfinite(model.marginalEffects(new.union(new)).estimate).all()
 
 
+@pytest.mark.contract
 def test_rows_without_a_response_weight_or_offset_are_skipped_and_counted(df):
     rows = df.withColumns({"y": F.expr("if(row % 13 = 0, NULL, cost)"), "w": F.abs("x")})
     stage = imputing(
@@ -253,6 +254,7 @@ def test_the_remedies_for_gaps_separation_and_many_levels_work(spark, df):
     assert ps.NormalEquationRegression(formula="y ~ g", maxLevels=3).fit(many).numFeatures == 3
 
 
+@pytest.mark.contract
 def test_a_pooled_combination_without_rows_is_unseen(df):
     rows = df.where("b = 'b1' OR length(job) > 1")
     with pytest.warns(ps.FitWarning, match="Dropped"):
@@ -290,6 +292,7 @@ def test_a_slope_is_averaged_over_the_rows_that_have_a_value(df):
     )
 
 
+@pytest.mark.contract
 def test_each_group_learns_its_own_fills_levels_and_indicators(spark, tmp_path):
     rows = ROWS.assign(
         x=ROWS.x.where(ROWS.b == "b1", CLEAN.x), zeros=np.maximum(ROWS.z + 9 * (ROWS.b == "b1"), 0)
