@@ -208,7 +208,7 @@ class NormalEquationRegressionCV(BaseSearch[LinearModel], PredictionIntervalPara
             search = cross_validation.LeastSquaresSearch.of(self._folding(data))
             trials = search.run(self._grid(self._settings_for(data), search.default_penalties))
             best, moments = chosen(trials, self.getSelection()), search.moments
-            tables = search_tables(trials, best, "rmse", data.encoding.names())
+            tables = search_tables(trials, best, "rmse", data.encoding.names(), self.getNumFolds())
             if not best.settings.reg_param and data.source.encoding.has_categories:
                 data = self._with_references(data)
                 moments = data.reduce(Moments.of, Moments.merge)

@@ -172,6 +172,7 @@ def test_a_fold_may_hold_all_of_a_level_of_a_class_or_of_the_events(df, stage, r
     rows = df.withColumns({"y": F.expr(response), "g": F.expr("if(fold = 1 AND u < 0.5, 'e', g)")})
     summary = stage.setParams(formula="y ~ x + g", foldCol="fold", numFolds=5).fit(rows).summary
     assert np.isfinite(summary.cvResults.to_numpy()).all() and summary.converged
+    assert ("leaves out 1 of the folds" in str(summary)) == ("kind" not in response)
 
 
 def test_a_penalty_whose_held_out_mean_is_impossible_never_wins(spark):
@@ -187,8 +188,35 @@ def test_a_penalty_whose_held_out_mean_is_impossible_never_wins(spark):
     search = GLM_CV(
         formula="y ~ x", family="gamma", link="identity", regParams=[1e-3, 1e3], foldCol="fold"
     )
-    model = search.fit(df)
+    with pytest.warns(ps.FitWarning, match="At 1 of 2 penalties"):
+        model = search.fit(df)
     assert np.isinf(model.summary.cvResults["deviance"][0]) and model.getRegParam() == 1e3
+    with pytest.raises(ValueError, match="At every penalty"):
+        search.setRegParams([1e-3]).fit(df)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize("mix", [0, 1])
+def test_the_default_path_follows_the_labels_units(df, unit, family, mix):
+    search = GLM_CV(formula="y ~ x + z", family=family, elasticNetParams=[mix])
+    rows = (df.selectExpr("*", f"(count + 5) * {one}D AS y") for one in (1, unit))
+    plain, scaled = (search.fit(some).predict(ROWS) for some in rows)
+    assert_allclose(scaled / unit, plain, rtol=1e-5)
+
+
+def test_the_default_path_reaches_an_unstandardised_feature_of_tiny_units(df):
+    search = ps.LogisticRegressionCV(
+        formula="event ~ I(x / 1e3) + I(z * 1e3)", standardization=False
+    )
+    assert search.fit(df).coefficients[0] > 600
+
+
+@pytest.mark.parametrize("stage", [ps.LogisticRegressionCV(), ps.LogisticRegression(regParam=0.01)])
+def test_a_free_term_that_separates_is_named(df, stage):
+    stage.setParams(formula="y ~ x + g", penaltyFactors={"g": 0})
+    with pytest.warns(ps.FitWarning, match="separated by 'g_d'.*penaltyFactors above 0"):
+        stage.fit(df.selectExpr("*", "if(g = 'd', 1, event) AS y"))
 
 
 @pytest.mark.parametrize(("stage", "response", "params"), SEARCHES)

@@ -171,6 +171,8 @@ def _ending(fitted: FittedModel, max_iter: int) -> str:
     # At any scale, this is a normal prior of unit variance on each standardised slope.
     weak = (fit.dispersion if fit.dispersion > 0 else 1.0) / fit.weight
     penalise = f"set regParam={weak:.1g}" + (", with classical errors" if has_sandwich else "")
+    if fit.penalised and fit.status == Status.SEPARATED:
+        penalise = "give them penaltyFactors above 0"
     match fit.status:
         case Status.SEPARATED if names:
             takes_firth = is_classifier and len(fit.coefficients) == 1 and fit.covariance

@@ -71,10 +71,9 @@ def path(estimates: pd.DataFrame, chosen: float, ax: Axes | None, top: int) -> A
     ax.plot(penalties, values[:, top:], color="0.6", linewidth=0.4, alpha=0.5)
     lines = ax.plot(penalties, values[:, :top], marker="o" if len(penalties) == 1 else "")
     ax.set_ylabel("Estimate")
-    labels = [*map(_short, estimates.columns[:top])]
-    legend = _by_penalty(ax, penalties, chosen).legend(
-        lines, labels, loc="upper right", fontsize="small"
-    )
+    lines.append(_by_penalty(ax, penalties, chosen).lines[-1])
+    labels = [*map(_short, estimates.columns[:top]), "Chosen"]
+    legend = ax.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
     for text in legend.get_texts():
         text.set_parse_math(False)
     return ax
@@ -86,6 +85,7 @@ def _by_penalty(ax: Axes, penalties: pd.Series, chosen: float) -> Axes:
         ax.set_xscale("log")
     elif (penalties > 0).any():
         ax.set_xscale("symlog", linthresh=penalties[penalties > 0].min())
+        ax.set_xlim(0, 2 * penalties.max())
     ax.set_xlabel("regParam")
     return ax
 

@@ -20,6 +20,7 @@ def search_tables(
     best: Trial,
     score: str,
     names: Sequence[str],
+    folds: int,
     classes: Sequence[int] | Array = (),
 ) -> dict[str, dict[str, Array]]:
     """Those of a `FittedModel`. `score` is "rmse" or "deviance", and `names` are the terms'."""
@@ -45,6 +46,7 @@ def search_tables(
         "cvResults": {name: np.array(values) for name, values in results.items()},
         "search": {
             "errors": np.array([trial.error for trial in trials]),
+            "foldsLeftOut": np.array([folds - len(trial.scores) for trial in trials]),
             "isChosen": np.array([trial is best for trial in trials]),
         },
         "path": {"terms": np.array(labels), "estimates": slopes[:, kept].T},
@@ -78,10 +80,16 @@ class SearchResults:
         if "cvResults" not in self._fitted.tables:
             return []
         best, name = self._chosen, self._score_name
-        return [
+        notes = [
             f"Cross-validation chose regParam={best.regParam:.4g} and elasticNetParam="
             f"{best.elasticNetParam:g}, with {plots.SCORES[name]} {best[name]:.6g}"
         ]
+        if left_out := self._fitted.tables.get("search", {}).get("foldsLeftOut", [0])[0]:
+            notes.append(
+                f"That score leaves out {left_out} of the folds, which had no rows, or all the "
+                "rows of a kind of label."
+            )
+        return notes
 
     @property
     def _score_name(self) -> str:

@@ -1,9 +1,14 @@
 """What the estimators that choose a penalty have in common."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pyspark
 
 from ..model.roles import Roles
 from ..numerics.families.census import Census
@@ -80,7 +85,12 @@ class BaseSearch[M: BaseModel[Any]](BaseEstimator[M], SearchParams):
         **fields: Any,
     ) -> M:
         """The best model, given the census of each fold. `fields` are for `_model`."""
-        steps = self._descent_steps()
+        steps, penalties = self._descent_steps(), self._optional(self.regParams) or ()
+        if settings.bounds and 0 in penalties and data.source.encoding.has_categories:
+            raise ValueError(
+                "Bounds are by level, and at a penalty of 0 some levels have no coefficient. "
+                "Leave 0 out of regParams."
+            )
         search = PathSearch(self._folding(data), folds, family, settings, steps)
         grid = self._grid(settings, search.default_penalties)
         search = search.with_theta(min(grid, key=lambda point: point.reg_param))
@@ -95,7 +105,17 @@ class BaseSearch[M: BaseModel[Any]](BaseEstimator[M], SearchParams):
                 return choice.fit(rows, blocks, family, best.settings, steps), None
 
             data, fit, _ = with_sound_references(self._with_references(data), fit_rows)
-        tables = search_tables(trials, best, "deviance", names, fit.classes)
+        if impossible := sum(math.isinf(trial.score) for trial in trials):
+            _warn(
+                f"At {impossible} of {len(trials)} penalties some held-out row gets a mean that "
+                "the family cannot have, so none of those was chosen. Use its default link."
+            )
+        classes = (
+            np.take(fields["class_names"], fit.classes)
+            if fields.get("class_names")
+            else fit.classes
+        )
+        tables = search_tables(trials, best, "deviance", names, self.getNumFolds(), classes)
         return self._searched(kind, fit, data, best, tables=tables, **fields)
 
     def _with_references(self, data: TrainingData) -> TrainingData:
@@ -113,12 +133,17 @@ class BaseSearch[M: BaseModel[Any]](BaseEstimator[M], SearchParams):
             fit = replace(fit, status=Status.MAX_ITER)
         model, strength = self._model(kind, fit, data, **fields), best.settings.reg_param
         given = set(self._optional(self.regParams) or [])
-        if len(given) > 1 and strength and strength in (min(given), max(given)):
+        is_empty = strength == max(given, default=0) and not best.coefficients[:, 1:].any()
+        if len(given) > 1 and strength and strength in (min(given), max(given)) and not is_empty:
             side = "smallest" if strength == min(given) else "largest"
-            warnings.warn(
+            _warn(
                 f"The chosen regParam, {strength:g}, is the {side} of regParams, so a better one "
-                "may lie past that edge. Widen the grid, or leave it unset.",
-                FitWarning,
-                stacklevel=4,
+                "may lie past that edge. Widen the grid, or leave it unset."
             )
         return model.setParams(regParam=strength, elasticNetParam=best.settings.elastic_net)
+
+
+def _warn(message: str) -> None:
+    """At the line of the user's that called `fit`."""
+    libraries = Path(__file__).parents[1], Path(pyspark.__file__).parent
+    warnings.warn(message, FitWarning, skip_file_prefixes=tuple(map(str, libraries)))

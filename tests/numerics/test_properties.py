@@ -93,7 +93,8 @@ def test_merging_is_associative_and_gives_numpys_moments(seed, at):
             moments.scatter / w.sum(), np.cov(columns.T, aweights=w, ddof=0), atol=1e-10
         )
         assert_allclose(
-            moments.sample_deviations(False) ** 2, np.cov(columns.T, aweights=w).diagonal()
+            moments.squares(True) / moments.sample_divisor(False),
+            np.cov(columns.T, aweights=w).diagonal(),
         )
         sums = [(w * (y == k)) @ (x - mean[:-1]) for k in merged.classes]
         assert_allclose(merged.sums, sums, atol=1e-8)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..fit import Settings
+from ..fit import Fit, Settings
 from ..linalg.design import Design
 from ..linalg.matrices import Array
 from ..linalg.moments import MAX_FEATURES, Moments
@@ -19,7 +19,6 @@ from .least_squares import LEAST_SQUARES, fit_penalised
 from .refinement import Regression
 from .trials import Trial
 
-FAINTEST = 1e-5  # the default grid ends where the penalty shrinks a slope by this share
 OVERWHELMING = 1e100  # a lasso that leaves only the free features
 
 type Folds = dict[int, Moments]
@@ -50,33 +49,37 @@ class LeastSquaresSearch:
         free = fit_penalised(moments, replace(settings, reg_param=OVERWHELMING, elastic_net=1.0))
         residual = np.append(-free.coefficients[0, 1:], 1.0)
         gradient = moments.products(settings.intercept)[:-1] @ residual / moments.weight
-        first = trials.entry(gradient, trials.lasso_weights(settings, moments, LEAST_SQUARES))
-        if not (label and first):
-            return [1.0]
-        units = trials.units(settings, moments, LEAST_SQUARES)
-        lowest = FAINTEST * min(first, label * units.min(), label * units.min() ** 2)
-        return trials.default_penalties(settings.elastic_net, first, lowest, units.max())
+        # This family's ridge is divided by the label's deviation.
+        return trials.default_penalties(settings, moments, LEAST_SQUARES, gradient, label)
 
     def run(self, grid: Sequence[Settings]) -> list[Trial]:
-        order = sorted(range(len(grid)), key=lambda row: -grid[row].reg_param)
-        penalised = [row for row in order if grid[row].reg_param > 0]
-        errors, converged = np.zeros((len(grid), len(self.folds))), np.ones(len(grid), bool)
-        coefficients = np.zeros((len(grid), 1, self.moments.width + 1))
-        for column, fold in [*enumerate(self.folds), (0, None)]:  # and last all rows
-            training, start = _merged(self.folds, without=fold), None
-            for row in penalised:
-                fit = fit_penalised(training, grid[row], start=start)
-                start = coefficients[row, 0] = fit.coefficients[0]
+        coefficients = {
+            row: fit.coefficients for row, fit in self._path(self.moments, grid).items()
+        }
+        weights, intercept = np.ones(len(self.folds)), grid[0].intercept
+        errors, converged = np.zeros((len(grid), len(self.folds))), [True] * len(grid)
+        for column, (fold, held_out) in enumerate(self.folds.items()):
+            training = _merged(self.folds, without=fold)
+            for row, fit in self._path(training, grid).items():
+                errors[row, column] = _error(fit.coefficients[0, 1:], training, held_out, intercept)
                 converged[row] &= fit.converged
-                if fold is not None:
-                    errors[row, column] = _error(
-                        start[1:], training, self.folds[fold], fit.intercept
-                    )
-        if plain := order[len(penalised) :]:
-            coefficients[plain], errors[plain] = self._unpenalised(grid[0].intercept)
-        weights = np.ones(len(self.folds))
-        each = zip(grid, coefficients, errors, converged, strict=True)
-        return [Trial(settings, b, scores, weights, bool(ok)) for settings, b, scores, ok in each]
+        if plain := [row for row in range(len(grid)) if row not in coefficients]:
+            raw, errors[plain] = self._unpenalised(intercept)
+            coefficients |= dict.fromkeys(plain, raw[None])
+        return [
+            Trial(settings, coefficients[row], errors[row], weights, converged[row])
+            for row, settings in enumerate(grid)
+        ]
+
+    @staticmethod
+    def _path(moments: Moments, grid: Sequence[Settings]) -> dict[int, Fit]:
+        """The penalised fits by their row in the grid. Each starts from the next stronger one."""
+        fits, start = {}, None
+        for row in sorted(range(len(grid)), key=lambda row: -grid[row].reg_param):
+            if grid[row].reg_param:
+                fits[row] = fit_penalised(moments, grid[row], start=start)
+                start = fits[row].coefficients[0]
+        return fits
 
     def _unpenalised(self, intercept: bool) -> tuple[Array, list[float]]:
         """All rows' coefficients, and the errors. A hard design takes passes for a better basis."""

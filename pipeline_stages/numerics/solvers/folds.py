@@ -37,7 +37,7 @@ class Folding:
         folds = {fold: value for fold, value in enumerate(values) if value is not None}
         if len(folds) < 2:
             raise DataError(
-                "All rows are in one fold. Cross-validation needs more rows or keys, or more folds."
+                "All rows are in one fold. Give more rows, keys or folds, another seed, or foldCol."
             )
         return folds
 
@@ -77,10 +77,10 @@ class Folding:
             while running:
                 try:
                     if len(waiting) < running:
-                        item = asked.get()
-                        waiting, running = (
-                            ([*waiting, item], running) if item else (waiting, running - 1)
-                        )
+                        if request := asked.get():
+                            waiting.append(request)
+                        else:  # a task has ended
+                            running -= 1
                     elif error:  # each task ends by raising it
                         waiting.pop()[1].set_exception(error)
                     else:

@@ -11,6 +11,7 @@ lazy from scipy import optimize
 from ..families.family import Family
 from ..fit import Settings, Status
 from ..inference.covariance import CLASSICAL
+from ..linalg.design import Design
 from ..linalg.matrices import Array
 from ..rows import Block
 from .diagnosis import Diagnosis
@@ -53,6 +54,18 @@ def maximise(problem: Problem, start: Array) -> Solution:
     features = solution.separated % (problem.moments.width + 1) - 1
     is_sure = ~np.isin(features, np.flatnonzero(diagnosis.outliers))
     return replace(solution, separated=solution.separated[is_sure]) if is_sure.any() else solution
+
+
+def separated_among_free_terms(problem: Problem) -> Array:
+    """The raw coefficients that run away because a penalty leaves them free. Those of the other
+    terms are held, so a fit of the free terms alone shows them."""
+    settings, moments = problem.settings, problem.census.moments
+    scales = settings.scales if settings.reg_param and not settings.bounds else None
+    if not scales or scales.factors.all() or moments.is_diagonal or not problem.family.can_separate:
+        return np.zeros(0, int)
+    design = Design.of(moments, settings.intercept, np.where(scales.factors > 0, np.inf, 0))
+    alone = replace(problem.within(design), settings=Settings(settings.intercept)).identified()
+    return maximise(alone, alone.null_point).separated
 
 
 def with_null_model(problem: Problem) -> Problem:

@@ -19,7 +19,7 @@ import numpy as np
 from ..families.census import Census
 from ..families.family import Family
 from ..fit import Bounds, Fit, Settings, Status
-from ..linalg.matrices import Array
+from ..linalg.matrices import EPSILON, Array
 from ..rows import Block, DataError, LabelError
 from . import trials
 from .chord import Chord
@@ -34,13 +34,10 @@ from .trials import Trial
 NARROW = 640  # coefficients. With more, gradient descent is quicker than Newton's method.
 # A narrow path is cut into stretches that are followed at once. Each saves passes, but starts cold.
 STRETCHES = 4
-# The default path ends at this share of its first lasso, or at a prior of this variance on each
-# coefficient, whichever is the weaker.
-SHORTEST_PATH, WIDEST_PRIOR, LEAST_POINTS = 1e-4, 10.0, 20
 NO_PENALTY = 1e-6  # stands in for zero, beside the summed loss
 RISES = 3  # of the deviance in a row, after which a wide default path ends
-MANY_ROWS = 100_000  # passes over fewer cost little, and buy more digits
-SUREST = 1e-5  # as in cv.glmnet, no held-out class counts as surer than this, or as less likely
+MANY_ROWS = 100_000
+LEAST_PROBABILITY = 1e-5  # of a held-out class, and of any other, as in cv.glmnet
 
 
 class HeldOut(NamedTuple):
@@ -73,21 +70,19 @@ class PathSearch:
         return folding.gather(lambda rows: family.census(rows, rows.width > NARROW), Census.merge)
 
     def default_penalties(self, settings: Settings) -> list[float]:
-        problem = self._whole
-        moments, family = problem.census.moments, problem.family
-        first = trials.entry(self._entry_gradient, trials.lasso_weights(settings, moments, family))
-        if not first:
-            return [1.0]
-        dispersion = 2 * problem.null.loss / moments.rows if family.has_dispersion else 1.0
-        lowest = min(SHORTEST_PATH * first, dispersion / WIDEST_PRIOR / moments.weight)
-        unit = trials.units(settings, moments, family).max()
-        return trials.default_penalties(settings.elastic_net, first, lowest, unit, LEAST_POINTS)
+        problem = self._problem
+        curvature = float(Optimiser().objective(problem).curvatures.mean())
+        return trials.default_penalties(
+            settings, problem.census.moments, problem.family, self._entry_gradient, curvature
+        )
 
     def with_theta(self, weakest: Settings) -> PathSearch:
         """Deviances compare only at one theta. That is estimated at the weakest penalty."""
         if not self.family.is_theta_estimated:
             return self
-        return replace(self, family=self._solved(weakest, self._whole.null_point).problem.family)
+        return replace(
+            self, family=self._fit_with_theta(weakest, self._problem.null_point).problem.family
+        )
 
     def run(self, grid: Sequence[Settings], may_end_early: bool = False) -> list[Trial]:
         """The trials in the order of the `grid`. Wide rows may leave out its weakest penalties."""
@@ -111,11 +106,13 @@ class PathSearch:
     def refit(self, trial: Trial) -> Fit:
         """Of all rows, as exact as an ordinary fit."""
         start = trial.coefficients.copy()
-        start[:, 0] += start[:, 1:] @ self._whole.basis.origin
-        return finished(self._solved(trial.settings, start.ravel()), by_newton=self._is_narrow)
+        start[:, 0] += start[:, 1:] @ self._problem.basis.origin
+        return finished(
+            self._fit_with_theta(trial.settings, start.ravel()), by_newton=self._is_narrow
+        )
 
     @cached_property
-    def _whole(self) -> Problem:
+    def _problem(self) -> Problem:
         census = functools.reduce(Census.merge, self.folds.values())
         family = self.family.given(census, symmetric=True)
         return with_null_model(
@@ -124,26 +121,26 @@ class PathSearch:
 
     @cached_property
     def _is_narrow(self) -> bool:
-        return len(self._whole.null_point) <= NARROW
+        return len(self._problem.null_point) <= NARROW
 
     @cached_property
     def _training(self) -> dict[int, Problem]:
         """By the fold that each leaves out. One with a single class, or without any event, would
         score alike at every penalty, and is left out."""
-        whole, problems = self._whole, {}
+        of_all, problems = self._problem, {}
         for fold in self.folds:
             census = functools.reduce(Census.merge, (c for k, c in self.folds.items() if k != fold))
-            family, settings = whole.family.given(census, symmetric=True), self.settings
+            family, settings = of_all.family.given(census, symmetric=True), self.settings
             if settings.bounds and family.is_symmetric:
-                rows = np.isin(whole.family.classes, family.classes)
+                rows = np.isin(of_all.family.classes, family.classes)
                 settings = replace(
                     settings,
                     bounds=Bounds(settings.bounds.lower[rows], settings.bounds.upper[rows]),
                 )
             with contextlib.suppress(LabelError):
                 if len(census.classes) != 1:
-                    problem = Problem.of_all_columns(whole.data, census, family, settings)
-                    problems[fold] = problem.about(whole.basis.origin)
+                    problem = Problem.of_all_columns(of_all.data, census, family, settings)
+                    problems[fold] = problem.about(of_all.basis.origin)
         if not problems:
             raise DataError("Each fold holds labels that all the others lack. Use other folds.")
         return problems
@@ -151,14 +148,17 @@ class PathSearch:
     @cached_property
     def _entry_gradient(self) -> Array:
         """(c, p) that of the mean loss, where only the free terms are fitted."""
-        problem, point = self._whole, self._whole.null_point
+        problem, point = self._problem, self._problem.null_point
         moments, scales = problem.census.moments, self.settings.scales
         if scales and not scales.factors.all():
             is_free = np.append(True, scales.factors == 0)[problem.free % (moments.width + 1)]
             held = replace(problem, free=problem.free[is_free])
-            point = self._minimised(
-                self._at(held, replace(self.settings, reg_param=1.0)), point
-            ).point
+            solution = self._minimised(
+                self._under(held, replace(self.settings, reg_param=1.0)), point
+            )
+            if solution.loss < EPSILON * problem.null.loss < math.inf:  # they leave nothing to fit
+                return np.zeros(moments.width)
+            point = solution.point
         gradient = problem.loss_and_gradient(problem.shaped(point))[1] / moments.weight
         return gradient[:, 1:]
 
@@ -179,7 +179,7 @@ class PathSearch:
         if stretch.ahead:
             yield functools.partial(self._fit_all_rows, grid[stretch.ahead[0]], whole)
 
-    def _at(self, problem: Problem, settings: Settings) -> Problem:
+    def _under(self, problem: Problem, settings: Settings) -> Problem:
         """Under the penalty of `settings`."""
         strength = settings.reg_param or NO_PENALTY / problem.moments.weight
         penalty = replace(problem.settings, reg_param=strength, elastic_net=settings.elastic_net)
@@ -191,23 +191,24 @@ class PathSearch:
             return maximise(problem, start)
         return Optimiser().descend(Optimiser().objective(problem), start, self.descent_steps)
 
-    def _solved(self, settings: Settings, start: Array) -> Solution:
+    def _fit_with_theta(self, settings: Settings, start: Array) -> Solution:
         return with_best_theta(
-            self._minimised(self._at(self._whole, settings), start), self._minimised
+            self._minimised(self._under(self._problem, settings), start), self._minimised
         )
 
     def _fit_all_rows(
         self, settings: Settings, earlier: Solution | None, rows: SharedRows
     ) -> Solution:
-        problem = self._at(replace(self._whole, data=rows), settings)
+        problem = self._under(replace(self._problem, data=rows), settings)
         start = earlier.point if earlier else problem.null_point
         if earlier and self._is_narrow and not problem.family.has_edge:
             # What the earlier fit knows of the loss gives a first step without a pass.
             start = earlier.state.at.point + earlier.state.at.step(problem)
-        return self._minimised(self._loosened(problem), start)
+        return self._minimised(self._for_scoring(problem), start)
 
-    def _loosened(self, problem: Problem) -> Problem:
-        """Newton's `tol` bounds the distance in all coefficients together, and here in each."""
+    def _for_scoring(self, problem: Problem) -> Problem:
+        """With the `tol` of a fit that is only scored: one for each coefficient and not for all
+        together, but a stricter one on few rows, whose passes cost little."""
         if not self._is_narrow:
             return problem
         slack = math.sqrt(len(problem.free)) * min(problem.moments.rows / MANY_ROWS, 1)
@@ -218,7 +219,7 @@ class PathSearch:
     def _held_out(self, whole: Solution, fold: int, rows: SharedRows) -> HeldOut:
         training = replace(self._training[fold], data=rows.within(self.folds.keys() - {fold}))
         problem, family = (
-            self._loosened(self._at(training, whole.problem.settings)),
+            self._for_scoring(self._under(training, whole.problem.settings)),
             training.family,
         )
         # The training set may lack a class, or a feature.
@@ -226,7 +227,7 @@ class PathSearch:
         if family != whole.problem.family:
             shared = shared[np.isin(whole.problem.family.classes, family.classes)]
         start = np.where(np.isin(np.arange(shared.size), training.free), shared.ravel(), 0)
-        solution = self._near(whole, problem, start)
+        solution = self._minimised_near(whole, problem, start)
 
         of = functools.partial(
             _deviance, family=family, coefficients=problem.shaped(solution.point)
@@ -235,7 +236,7 @@ class PathSearch:
         weight = self.folds[fold].moments.weight
         return HeldOut(deviance / weight, solution.status == Status.CONVERGED)
 
-    def _near(self, whole: Solution, problem: Problem, start: Array) -> Solution:
+    def _minimised_near(self, whole: Solution, problem: Problem, start: Array) -> Solution:
         """The minimum, with the Hessian of all rows for as long as that serves."""
         if (
             self._is_narrow
@@ -264,7 +265,11 @@ def _deviance(rows: Block, family: Family, coefficients: Array) -> float:
         labels = np.where(is_known, labels, family.classes[0])
     loss = family.loss_and_slope(rows.predictors(coefficients), labels)[0]
     if family.classes:
-        loss = np.clip(np.where(is_known, loss, np.inf), -math.log1p(-SUREST), -math.log(SUREST))
+        loss = np.clip(
+            np.where(is_known, loss, np.inf),
+            -math.log1p(-LEAST_PROBABILITY),
+            -math.log(LEAST_PROBABILITY),
+        )
     return float(np.nan_to_num(2 * rows.w @ loss, nan=math.inf, posinf=math.inf))
 
 

@@ -14,7 +14,7 @@ from ..linalg.factors import TINY
 from ..linalg.matrices import Array
 from ..linalg.moments import Moments
 from ..rows import Block
-from .maximum_likelihood import with_null_model
+from .maximum_likelihood import separated_among_free_terms, with_null_model
 from .problem import Problem
 from .solve import Solution
 
@@ -26,6 +26,8 @@ def finished(solution: Solution, by_newton: bool = True) -> Fit:
     """With the figures and, for an unconstrained solution `by_newton`, the covariance."""
     problem, point = with_null_model(solution.problem), solution.point
     family, settings = problem.family, problem.settings
+    if len(running := separated_among_free_terms(problem)):
+        solution = replace(solution, status=Status.SEPARATED, separated=running)
     # Among `Fit.estimates`, a symmetric family's first class has no row.
     separated, first_row = solution.separated, (problem.moments.width + 1) * family.is_symmetric
     separated = np.unique(np.where(separated < first_row, separated, separated - first_row))

@@ -10,10 +10,14 @@ from ..families.family import Family
 from ..fit import Settings
 from ..linalg.matrices import Array
 from ..linalg.moments import Moments
+from ..rows import DataError
 from .penalty import Penalty, scales_of
 
-RIDGE_AS_MIX = 1e-3  # as in glmnet, a ridge's path starts where a lasso's of this mix would
-POINTS_PER_DECADE, MOST_POINTS = 3, 30
+RIDGE_AS_MIX = 1e-3  # a ridge's path starts where it leaves this share of each slope
+# A path ends where it shrinks a standardised slope by the first share, and any by the second.
+FAINTEST, FAINT = 1e-5, 1e-2
+WIDEST_PRIOR = 10.0  # or where it is a prior so wide, in units of one row's variance
+POINTS_PER_DECADE, POINTS = 3, (20, 30)
 
 
 @dataclass(frozen=True)
@@ -40,46 +44,42 @@ class Trial:
 def chosen(trials: Sequence[Trial], selection: str) -> Trial:
     """The best or, for "1se", its mix's largest penalty that is within a standard error of it."""
     strongest_first = sorted(trials, key=lambda trial: -trial.settings.reg_param)
-    best = min(strongest_first, key=lambda trial: np.nan_to_num(trial.score, nan=math.inf))
+    best = min(
+        strongest_first, key=lambda trial: math.inf if math.isnan(trial.score) else trial.score
+    )
+    if not math.isfinite(best.score):
+        raise DataError(
+            "At every penalty, some held-out row gets a mean that the family cannot have. "
+            "Use the family's default link, or larger regParams."
+        )
     limit = best.score + (best.error if selection == "1se" else 0)
     alike = (t for t in strongest_first if t.settings.elastic_net == best.settings.elastic_net)
     return next((trial for trial in alike if trial.score <= limit), best)
 
 
-def lasso_weights(settings: Settings, moments: Moments, family: Family) -> Array:
-    """(p,) what a lasso of strength 1 costs. It is zero for a free feature, and for a constant."""
-    lasso, features = (
-        replace(settings, reg_param=1.0, elastic_net=1.0, bounds=None),
-        np.arange(moments.width),
-    )
-    return np.asarray(
-        Penalty.of(lasso, moments, family, 1 + features).lasso * moments.informative(True)
-    )
-
-
-def entry(gradient: Array, weights: Array) -> float:
-    """The lasso under which the first penalised feature enters, given the mean loss's gradient at
-    the fit of the free ones."""
-    return float((np.abs(gradient)[..., weights > 0] / weights[weights > 0]).max(initial=0))
-
-
-def units(settings: Settings, moments: Moments, family: Family) -> Array:
-    """The penalised features' deviations, in the units that they are penalised in."""
-    is_penalised = lasso_weights(settings, moments, family) > 0
-    return np.asarray(
-        moments.deviations()[:-1][is_penalised] / scales_of(settings, moments, family)[is_penalised]
-    )
-
-
 def default_penalties(
-    mix: float, first: float, lowest: float, unit: float, least: int = 2
+    settings: Settings, moments: Moments, family: Family, gradient: Array, curvature: float
 ) -> list[float]:
-    """At `least` so many, from `lowest` up to where a lasso lets the `first` feature enter.
+    """A grid for the mix in `settings`, from its weakest penalty to its strongest.
 
-    Unstandardised, a lasso acts in the `unit` of the features' spread, and a ridge in its square.
+    `gradient` is the mean loss's in the (..., p) slopes, where only the free terms are fitted. A
+    lasso acts against that, and a ridge against the loss's `curvature` in a standardised slope.
     """
-    highest = first / max(mix, RIDGE_AS_MIX / max(unit, 1))
-    points = round(POINTS_PER_DECADE * math.log10(highest / lowest)) + 1
-    return [
-        float(value) for value in np.geomspace(lowest, highest, np.clip(points, least, MOST_POINTS))
-    ]
+    mix, lasso = (
+        settings.elastic_net,
+        replace(settings, reg_param=1.0, elastic_net=1.0, bounds=None),
+    )
+    weights = Penalty.of(lasso, moments, family, 1 + np.arange(moments.width)).lasso
+    used = (weights > 0) & moments.informative(True)
+    entry = float((np.abs(gradient)[..., used] / weights[used]).max(initial=0))  # of the first term
+    if not (entry and curvature):
+        return [1.0]
+    # The features' deviations, in the units that they are penalised in.
+    units = moments.deviations()[:-1][used] / scales_of(settings, moments, family)[used]
+    prior = 1 / (WIDEST_PRIOR * moments.rows)
+    of_a_lasso = entry * min(FAINTEST, min(FAINT, math.sqrt(prior)) * units.min() / units.max())
+    of_a_ridge = curvature * min(FAINTEST, prior, FAINT * units.min() ** 2)
+    lowest = of_a_lasso if mix == 1 else min(of_a_lasso, of_a_ridge) if mix else of_a_ridge
+    highest = entry / mix if mix >= RIDGE_AS_MIX else curvature * units.max() ** 2 / RIDGE_AS_MIX
+    points = np.clip(round(POINTS_PER_DECADE * math.log10(highest / lowest)) + 1, *POINTS)
+    return [float(value) for value in np.geomspace(lowest, highest, points)]

@@ -114,7 +114,7 @@ def _describe(fault: tuple[Any, ...], rows: str, source: Source, layout: Layout)
         case kinds.BAD_LABEL, position:
             rule = layout.label_rules[position]
             return f"{_role(source, LABEL)} {rule.fault} {rows}. {rule.remedy}"
-    remedy = f"Use whole numbers from 0 to {layout.folds - 1}."
+    remedy = f"Use whole numbers from 0 to {layout.folds - 1}, or raise numFolds."
     return f"{_role(source, FOLD)} is no fold {rows}. {remedy}"
 
 
