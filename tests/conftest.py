@@ -12,13 +12,14 @@ os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-# Short jobs finish sooner without the optimising compiler. Leaving it out also shrinks the cache
-# of compiled code to 48 MB, which the suite fills, so the usual size is asked for.
-# Java 17 may also report a full heap only because native code has held off two collections.
-JVM_OPTIONS = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m "
-    "-XX:+UnlockDiagnosticVMOptions -XX:GCLockerRetryAllocationCount=100"
-)
+JVM_OPTIONS = [
+    # Short jobs finish sooner without the optimising compiler. Leaving it out also shrinks the
+    # cache of compiled code to 48 MB, which the suite fills, so the usual size is asked for.
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m",
+    # MLlib is to use its Java libraries on every machine. With Debian's OpenBLAS, its Huber fit
+    # can end a long-lived JVM without a word.
+    *(f"-Ddev.ludovic.netlib.{name}.nativeLib=none" for name in ("blas", "lapack", "arpack")),
+]
 
 
 def pytest_addoption(parser):
@@ -42,8 +43,7 @@ def spark(request, tmp_path_factory):
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
-        .config("spark.driver.memory", "2g")  # one session holds the frames of hundreds of tests
-        .config("spark.driver.extraJavaOptions", JVM_OPTIONS)
+        .config("spark.driver.extraJavaOptions", " ".join(JVM_OPTIONS))
     )
     session = (builder.remote if option("connect") else builder.master)(
         option("master")

@@ -148,7 +148,7 @@ def test_past_5000_features_they_fit_by_descent(spark, stage, features):
 def test_linear_regression_takes_hubers_loss_in_a_grid_too(spark):
     df, stage = frame(spark, *problem()), ps.LinearRegression()
     plain, huber = stage.fit(df, [{}, {stage.loss: "huber"}])
-    expected = regression.LinearRegression(loss="huber", tol=1e-12, maxIter=999).fit(df)
+    expected = ps.GradientDescentRegression(loss="huber").fit(df)  # which is tested against MLlib's
     assert_allclose(
         [*estimates(huber), huber.scale], [*estimates(expected), expected.scale], atol=1e-3
     )
