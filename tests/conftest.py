@@ -16,8 +16,8 @@ JVM_OPTIONS = [
     # Short jobs finish sooner without the optimising compiler. Leaving it out also shrinks the
     # cache of compiled code to 48 MB, which the suite fills, so the usual size is asked for.
     "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m",
-    # MLlib is to use its Java libraries on every machine. With Debian's OpenBLAS, its Huber fit
-    # can end a long-lived JVM without a word.
+    # MLlib is to use its Java libraries on every machine. With Debian's OpenBLAS, a
+    # long-lived JVM can die without a word during its Huber fit.
     *(f"-Ddev.ludovic.netlib.{name}.nativeLib=none" for name in ("blas", "lapack", "arpack")),
 ]
 
@@ -43,6 +43,10 @@ def spark(request, tmp_path_factory):
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
+        # Spark's parser caches every shape of SQL that it meets, and the suite has thousands.
+        .config("spark.sql.parser.manageParserCaches", "true")
+        .config("spark.sql.parser.parserDfaCacheFlushRatio", "15")
+        .config("spark.driver.memory", "3g")
         .config("spark.driver.extraJavaOptions", " ".join(JVM_OPTIONS))
     )
     session = (builder.remote if option("connect") else builder.master)(
