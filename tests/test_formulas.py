@@ -94,9 +94,11 @@ def test_every_stage_takes_text_among_its_features_and_an_offset(flights, stage)
     rows = flights.selectExpr("*", "double(late = 'Yes') AS label", "hour / 10 AS shift")
     rows = rows.withColumns({name: (F.col("origin") == name) for name in ("EWR", "JFK", "LGA")})
     dummies = ["EWR", "JFK", "LGA"][stage is not ps.NormalEquationRegressionCV :]
-    by_hand = stage(featuresCols=[*dummies, "distance"], offsetCol="shift").fit(rows)
+    # A penalty would standardise the plain columns, and not the category's indicators.
+    params = {"offsetCol": "shift", "standardization": stage is not ps.NormalEquationRegressionCV}
+    by_hand = stage(featuresCols=[*dummies, "distance"], **params).fit(rows)
     assert_allclose(
-        estimates(stage(featuresCols=["origin", "distance"], offsetCol="shift").fit(rows)),
+        estimates(stage(featuresCols=["origin", "distance"], **params).fit(rows)),
         estimates(by_hand),
         atol=1e-5,
     )

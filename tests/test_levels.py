@@ -70,9 +70,16 @@ def test_the_advised_penalty_holds_a_separated_level_and_hardly_moves_the_rest(s
     with pytest.warns(ps.FitWarning, match="regParam=") as said:
         free = stage.fit(df).summary.coefficientTable.loc["x"]
     advised = float(re.search(r"regParam=([\d.e-]*\d)", str(said.pop(ps.FitWarning).message))[1])
-    by_a_unit_prior = free.estimate / (1 + free.stdError**2 * ROWS.x.var())
     held = stage.setRegParam(advised).fit(df).coefficients[0]
-    assert held == pytest.approx(by_a_unit_prior, rel=0.01)
+    # The mode under a unit normal prior on each level, and on the standardised slope.
+    x = np.c_[np.ones(len(rows)), rows.x, pd.get_dummies(rows.a)].astype(float)
+    precisions, b = np.r_[0, rows.x.var(), 1, 1, 1], np.zeros(5)
+    for _ in range(30):
+        means = np.exp(x @ b)
+        gradient = x.T @ (means - rows.claims) + precisions * b
+        b -= np.linalg.solve(x.T * means @ x + np.diag(precisions), gradient)
+    assert held == pytest.approx(b[1], rel=0.01)
+    assert abs(held - free.estimate) < free.stdError / 2
 
 
 @pytest.mark.parametrize("stage", [Logit(), GLM(family="poisson")], ids=["logistic", "poisson"])

@@ -21,7 +21,7 @@ CANDIDATES = [
         "passes",
     ],
     *["huber", "multinomial", "poisson", "log", "irls", False, True, 7, 0.25],
-    *[["a", "b"], [0.25, 0.5], {"a": "b"}, Matrices.dense(1, 1, [2])],
+    *[["a", "b"], [0.25, 0.5], {"a": "b"}, {"a": 0.5}, "1se", Matrices.dense(1, 1, [2])],
 ]
 
 

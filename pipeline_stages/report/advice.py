@@ -168,7 +168,7 @@ def _ending(fitted: FittedModel, max_iter: int) -> str:
     fit, names = fitted.fit, feature_names(fitted, fitted.fit.separated)
     is_classifier = bool(fit.family.classes)
     has_sandwich = fit.covariance is not None and fit.covariance.kind != CLASSICAL
-    # At any scale, this is a normal prior of unit variance on each standardised slope.
+    # At any scale, this is a normal prior of unit variance on each standardised slope or level.
     weak = (fit.dispersion if fit.dispersion > 0 else 1.0) / fit.weight
     penalise = f"set regParam={weak:.1g}" + (", with classical errors" if has_sandwich else "")
     if fit.penalised and fit.status == Status.SEPARATED:
